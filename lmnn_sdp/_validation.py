@@ -1,0 +1,110 @@
+"""Checks of the arrays and settings that callers pass."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from ._types import Floats, Ints
+
+# A sparse X is made dense; past this many entries (4 GB) that is refused.
+MAX_DENSE_ENTRIES = 500_000_000
+# Every solver holds d x d matrices and takes their eigenvalues.
+MAX_FEATURES = 5_000
+
+
+def check_features(X: Any, n_features: int | None = None) -> Floats:
+    """X as a finite C-ordered float64 matrix. It may share memory with the caller's: read only."""
+    names = getattr(X, "columns", None)
+    if sparse.issparse(X):
+        if X.shape[0] * X.shape[-1] > MAX_DENSE_ENTRIES:
+            raise ValueError(
+                f"X has shape {X.shape}, above the limit of {MAX_DENSE_ENTRIES:,} entries once "
+                "dense. Reduce its columns first, for example with TruncatedSVD."
+            )
+        X = X.toarray()
+    try:
+        if np.iscomplexobj(X):
+            raise ValueError("complex numbers are not supported")
+        array = np.asarray(X, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"X must be a table of real numbers: {error}") from error
+    if array.ndim >= 1 and len(array) == 0:
+        raise ValueError("X has no rows.")
+    if array.ndim != 2 or array.shape[1] == 0:
+        raise ValueError(f"X must have shape (rows, features), not {array.shape}.")
+    if n_features is not None and array.shape[1] != n_features:
+        raise ValueError(f"X has {array.shape[1]} features, but the metric has {n_features}.")
+    if not np.isfinite(array).all():
+        row, column = np.argwhere(~np.isfinite(array))[0]
+        kind = "NaN" if np.isnan(array[row, column]) else "infinity"
+        name = "" if names is None else f" ({names[column]!r})"
+        raise ValueError(f"X contains {kind}, first in row {row}, column {column}{name}.")
+    return array
+
+
+def check_width(X: Floats) -> None:
+    """Refuse more features than a full metric can hold."""
+    if X.shape[1] > MAX_FEATURES:
+        raise ValueError(
+            f"X has {X.shape[1]:,} features, above the limit of {MAX_FEATURES:,}. "
+            "Reduce them first, for example with PCA or TruncatedSVD."
+        )
+
+
+def encode_labels(y: ArrayLike, n_rows: int, name: str = "y") -> tuple[np.ndarray, Ints]:
+    """The sorted distinct labels, and each row's index into them."""
+    labels = np.asarray(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(f"{name} must hold one label a row, not have shape {labels.shape}.")
+    if len(labels) != n_rows:
+        raise ValueError(f"X has {n_rows} rows but {name} has {len(labels)}: lengths must match.")
+    if labels.dtype.kind == "O":
+        import pandas as pd
+
+        missing = pd.isna(labels)
+    else:
+        missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else np.zeros(0, bool)
+    if missing.any():
+        raise ValueError(f"{name} is missing, NaN or infinity, first in row {missing.argmax()}.")
+    try:
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"{name} mixes kinds of labels, such as text and numbers.") from error
+    fractional = np.array([isinstance(c, float) and c % 1 != 0 for c in classes.tolist()])
+    if fractional.any():
+        row = fractional[codes].argmax()
+        raise ValueError(f"{name} is continuous ({labels[row]} in row {row}): pass class labels.")
+    return classes, codes
+
+
+def check_classes(y: ArrayLike, n_rows: int) -> tuple[np.ndarray, Ints]:
+    """As `encode_labels`, for labels from which a metric can be learned."""
+    classes, codes = encode_labels(y, n_rows)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class ({classes.tolist()[0]!r}): two or more are needed.")
+    if len(classes) == n_rows:
+        raise ValueError("No class has two rows, so there is nothing to pull together.")
+    return classes, codes
+
+
+def check_integer(name: str, value: Any, low: int, high: float = np.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        allowed = f"of at least {low}" if high == np.inf else f"from {low} to {high}"
+        raise ValueError(f"{name} must be an integer {allowed}, not {value!r}.")
+    return int(value)
+
+
+def check_real(name: str, value: Any, low: float, high: float = np.inf, ends: str = "[)") -> float:
+    """`value` as a float in an interval; `ends` says which ends belong to it, as in "[)"."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        x = float(value)
+        if low < x < high or (x == low and ends[0] == "[") or (x == high and ends[1] == "]"):
+            return x
+    raise ValueError(
+        f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}."
+    )

@@ -1,0 +1,1 @@
+"""Exact searches for targets and impostors. Private."""

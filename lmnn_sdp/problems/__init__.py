@@ -1,0 +1,1 @@
+"""One file a program: its objective, its bound and its cvxpy model."""

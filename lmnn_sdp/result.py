@@ -1,0 +1,164 @@
+"""What every solver returns: a metric, its true objective, and a proved bound."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._types import Floats, Ints
+from ._validation import check_features
+
+
+class Status(StrEnum):
+    """Why a solver stopped. ``OPTIMAL`` means gap <= tol, and nothing else does."""
+
+    OPTIMAL = "optimal"
+    MAX_ITER = "max_iter"
+    MAX_TIME = "max_time"
+    INTERRUPTED = "interrupted"
+    STATIONARY = "stationary"
+    STALLED = "stalled"
+    MEMORY_BUDGET = "memory_budget"
+
+
+def _relative_gap(objective: float, lower_bound: float) -> float:
+    return (objective - lower_bound) / max(abs(objective), 1.0)
+
+
+class Record(NamedTuple):
+    """The best proved values after one iteration; `time` is in seconds from the call."""
+
+    iteration: int
+    time: float
+    objective: float
+    lower_bound: float
+    gap: float
+
+
+class TripletDual:
+    """Dual `weights` (m,) on `triplets` (m, 3) of (row, target, impostor): the bound's proof.
+
+    A proof can hold hundreds of millions of triplets, so it may be built on first use.
+    """
+
+    def __init__(self, triplets: Ints, weights: Floats) -> None:
+        self._arrays = triplets, weights
+
+    @classmethod
+    def _deferred(cls, build: Callable[[], tuple[Ints, Floats]]) -> Self:
+        """`build` must be picklable, since results travel between processes."""
+        dual = cls.__new__(cls)
+        dual.__dict__["_build"] = build
+        return dual
+
+    @cached_property
+    def _arrays(self) -> tuple[Ints, Floats]:
+        arrays = self.__dict__["_build"]()
+        del self.__dict__["_build"]
+        return arrays
+
+    @property
+    def triplets(self) -> Ints:
+        return self._arrays[0]
+
+    @property
+    def weights(self) -> Floats:
+        return self._arrays[1]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result:
+    """A learned metric and the proof of its quality.
+
+    Attributes
+    ----------
+    L : ndarray of shape (rank, d)
+        The linear map, in the units of X, with rows in falling order of output variance.
+    objective : float
+        The program's objective at `L`, over every constraint, in float64.
+    lower_bound : float
+        No metric has a lower objective.
+    dual : object
+        The dual weights that prove `lower_bound`.
+    status : Status
+        ``"optimal"`` if and only if ``gap <= tol``.
+    solver, tol, time, history
+        The algorithm used, the gap asked for, the seconds taken, and one `Record` an iteration.
+    """
+
+    L: Floats
+    objective: float
+    lower_bound: float
+    dual: Any
+    status: Status
+    solver: str
+    tol: float
+    time: float
+    history: tuple[Record, ...]
+
+    @property
+    def M(self) -> Floats:
+        """The Mahalanobis matrix L'L."""
+        return self.L.swapaxes(-1, -2) @ self.L
+
+    @property
+    def gap(self) -> float:
+        """(objective - lower_bound) / max(|objective|, 1)."""
+        return _relative_gap(self.objective, self.lower_bound)
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Map rows to the space where the learned metric is Euclidean."""
+        return check_features(X, n_features=self.L.shape[-1]) @ self.L.swapaxes(-1, -2)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}: {self.status} ({self.solver}, {self.time:.3g} s)\n"
+            f"  objective    {self.objective:.10g}\n"
+            f"  lower bound  {self.lower_bound:.10g}\n"
+            f"  gap          {self.gap:.2g} (tol {self.tol:g})\n"
+            f"  L            {' x '.join(map(str, self.L.shape))}"
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class LMNNResult(Result):
+    """A `Result` with the `targets` (n, k; padded with -1) and settings of its LMNN program."""
+
+    dual: TripletDual
+    targets: Ints
+    mu: float
+    regularization: float
+
+    @property
+    def dual_share(self) -> Floats:
+        """Each row's share of the dual weight: high for rows that the metric cannot place."""
+        rows, weights = self.dual.triplets[:, 0], self.dual.weights
+        totals = np.bincount(rows, weights, minlength=len(self.targets))
+        return totals / (totals.sum() or 1.0)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class MultiMetricResult(LMNNResult):
+    """One metric a part: `L` is (parts, rank, d), and `partition` gives each row's part.
+
+    The distance from any point to training row b uses ``M[partition[b]]``. `transform` returns
+    one embedding a part, of shape (parts, n, rank).
+    """
+
+    partition: Ints
+    pooling: float
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a solve. `result` is the best answer so far."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(f"stopped at gap {result.gap:.2g}; the best answer so far is in .result")
+        self.result = result
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Result]]:
+        return type(self), (self.result,)

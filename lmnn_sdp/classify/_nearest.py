@@ -1,0 +1,54 @@
+"""Exact nearest rows, by ball tree or brute force, with ties going to the lower row index."""
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.linalg import squared_norms
+
+SEARCHES = ("auto", "ball-tree", "brute")
+# A tree prunes well only in few dimensions, and needs enough rows to repay building it.
+TREE_MAX_FEATURES = 6
+TREE_MIN_ROWS = 5_000
+# Entries of the differences held at once: memory against the number of calls.
+BLOCK_ENTRIES = 4_000_000
+# Up to this many entries, ranking every row is quicker than setting up an index.
+DIRECT_ENTRIES = 300_000
+
+
+def nearest_rows(pool: Floats, queries: Floats, k: int, search: str) -> tuple[Ints, Floats]:
+    """The min(k, len(pool)) rows of `pool` nearest each query, and their squared distances."""
+    n, d = pool.shape
+    k = min(k, n)
+    if search != "ball-tree" and len(queries) * n * d <= DIRECT_ENTRIES:
+        distances = squared_norms(queries[:, None] - pool)
+        rows = np.argsort(distances, axis=1, kind="stable")[:, :k]
+        return rows, np.take_along_axis(distances, rows, axis=1)
+
+    if search == "auto":
+        few_features = d <= TREE_MAX_FEATURES and min(n, len(queries)) >= TREE_MIN_ROWS
+        search = "ball-tree" if few_features else "brute"
+    centre = pool.mean(axis=0)
+    centred = queries - centre
+    index = NearestNeighbors(algorithm=search.replace("-", "_")).fit(pool - centre)
+    rounding = 16 * (d + 2) * np.finfo(float).eps
+
+    # The index only proposes candidates. A query is settled once its farthest candidate is clearly
+    # beyond its k-th, since no row left out can then tie or win; the others ask for more.
+    rows, distances = np.empty((len(queries), k), np.intp), np.empty((len(queries), k))
+    unsettled, width = np.ones(len(queries), bool), 2 * k + 1
+    while unsettled.any():
+        width = min(width, n)
+        pending, step = np.flatnonzero(unsettled), max(1, BLOCK_ENTRIES // (width * d))
+        for start in range(0, len(pending), step):
+            block = pending[start : start + step]
+            found = index.kneighbors(centred[block], width, return_distance=False)
+            exact = squared_norms(queries[block, None] - pool[found])
+            order = np.lexsort((found, exact))[:, :k]
+            rows[block] = np.take_along_axis(found, order, axis=1)
+            distances[block] = np.take_along_axis(exact, order, axis=1)
+            farthest = exact.max(axis=1)
+            noise = rounding * (squared_norms(centred[block]) + farthest)
+            unsettled[block] = (width < n) & (farthest <= distances[block, -1] + noise)
+        width *= 4
+    return rows, distances

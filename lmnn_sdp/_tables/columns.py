@@ -1,0 +1,213 @@
+"""Which columns of a table are features, and which is the label."""
+
+import re
+import unicodedata
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lmnn_sdp._types import Floats
+
+from .numbers import is_missing, is_number, read_numbers
+from .table import Table, some
+
+_LABEL_NAMES = ("label", "labels", "class", "target")
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|date|timestamp)|(id|date)[ _.-].*|index|unnamed: 0)|.*[a-z]I[dD]"
+)
+# With fewer rows than this, a real feature may well count 1, 2, 3, ... by chance.
+_ID_ROWS = 12
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """The command line's flags of the same names."""
+
+    label: str | None
+    ignore: list[str]
+    keep: list[str]
+    decimal: str | None
+    drop_incomplete: bool
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a training file: what a model needs to find its features in another."""
+
+    names: list[str] | None
+    width: int
+    features: list[int]
+    label: int | None
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """None unless every feature has a name."""
+        names = [self.names[column] for column in self.features] if self.names else [""]
+        return names if all(names) else None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Features, labels as typed (if the file has any), and each row's number in the file."""
+
+    X: Floats
+    y: np.ndarray | None
+    numbers: np.ndarray
+
+
+def choose_columns(table: Table, options: ColumnOptions) -> Schema:
+    """The label and the features of a training file."""
+    ignored = table.find_all(options.ignore, "--ignore")
+    columns = [column for column in range(table.width) if column not in ignored]
+    if len(columns) < 2:
+        hint = "Check --ignore." if ignored else "If its cells were not split, pass --sep."
+        raise ValueError(f"{table.source} needs a label column and a feature column. {hint}")
+    if options.label is not None:
+        label = table.find(options.label, "--label")
+    else:
+        label = _guess_label(table, columns) if table.label is None else table.label
+    _check_labels(table, label)
+    features = [column for column in columns if column != label]
+    if table.label is None:
+        _refuse_identifiers(table, sorted({*features} - {*table.find_all(options.keep, "--keep")}))
+    schema = Schema(table.names, table.width, features, label)
+    for name, count in pd.Series(schema.feature_names or []).value_counts().items():
+        if count > 1:
+            table.named(str(name))
+    return schema
+
+
+def match_columns(table: Table, trained: Schema, options: ColumnOptions) -> tuple[Table, Schema]:
+    """A model's features in a new file: by name where both have names, or else by position."""
+    wanted = trained.feature_names
+    label = table.label if options.label is None else table.find(options.label, "--label")
+    if wanted and table.sparse and all(map(str.isdecimal, wanted)):
+        table = _with_zero_columns(table, wanted)
+    if wanted and table.names and (not table.sparse or wanted[0].isdecimal()):
+        position = {name: c for c, name in enumerate(table.names) if table.names.count(name) == 1}
+        found = [position[name] if name in position else table.named(name) for name in wanted]
+        if missing := [name for name, c in zip(wanted, found, strict=True) if c is None]:
+            raise ValueError(f"{table.source} lacks columns that the model needs: {some(missing)}.")
+        if label is None and trained.names and trained.label is not None:
+            label = table.named(trained.names[trained.label])
+        return table, Schema(table.names, table.width, [c for c in found if c is not None], label)
+
+    if wanted or table.names:
+        unnamed = table.source if wanted else "The model"
+        warnings.warn(f"{unnamed} has no column names: matched by position.", stacklevel=1)
+    left_out = [*table.find_all(options.ignore, "--ignore"), label]
+    columns = [column for column in range(table.width) if column not in left_out]
+    if len(columns) == len(trained.features):
+        return table, Schema(table.names, table.width, columns, label)
+    if table.width == trained.width and not options.ignore and label in (None, trained.label):
+        return table, trained
+    raise ValueError(
+        f"{table.source} has {len(columns)} feature columns, but the model has "
+        f"{len(trained.features)}. Name other columns with --label and --ignore."
+    )
+
+
+def extract(table: Table, schema: Schema, options: ColumnOptions, need_labels: bool) -> Rows:
+    X = read_numbers(table, schema.features, options.decimal)
+    y = None if schema.label is None else table.text(schema.label).to_numpy(dtype=object)
+    empty, columns = np.isnan(X), schema.features
+    if need_labels and schema.label is not None:
+        empty, columns = np.column_stack([empty, y == ""]), [*columns, schema.label]
+    complete, numbers = ~empty.any(axis=1), table.cells.index.to_numpy()
+    if complete.all():
+        return Rows(X, y, numbers)
+    if empty.all(axis=0).any():
+        column = columns[empty.all(axis=0).argmax()]
+        raise ValueError(
+            f"{table.source}: {table.describe(column)} has no values. "
+            f"Pass --ignore {table.name(column)!r}."
+        )
+    row, slot = np.argwhere(empty)[0]
+    count = f"{(~complete).sum():,} of {len(X):,} rows"
+    if not options.drop_incomplete or not complete.any():
+        raise ValueError(
+            f"{table.source}: row {numbers[row]}, {table.describe(columns[slot])} is empty or "
+            f"missing. Fill it in, or pass --drop-incomplete to leave out {count}."
+        )
+    warnings.warn(f"Left out {count} as incomplete, first row {numbers[row]}.", stacklevel=1)
+    return Rows(X[complete], None if y is None else y[complete], numbers[complete])
+
+
+def _with_zero_columns(table: Table, wanted: list[str]) -> Table:
+    names = list(dict.fromkeys([*(table.names or []), *wanted]))
+    cells = table.cells.reindex(columns=range(len(names)), fill_value=0.0)
+    return Table(table.source, cells, names, table.label, sparse=True)
+
+
+def _guess_label(table: Table, columns: list[int]) -> int:
+    """A column named like a label, or else one at either end whose values look like classes."""
+    named = [c for c in columns if table.name(c).casefold() in _LABEL_NAMES]
+    ends = [c for c in (columns[-1], columns[0]) if _looks_like_classes(table.text(c))]
+    candidates = named or sorted(ends, key=lambda c: not _is_text(table.text(c)))
+    if not candidates:
+        texts = [c for c in columns if _is_text(table.text(c))]
+        candidates = [c for c in texts if len(texts) == 1 or _looks_like_classes(table.text(c))]
+    if not candidates:
+        raise ValueError(f"{table.source}: no column looks like class labels. Pass --label.")
+    if len(candidates) > 1:
+        taken, other = map(table.describe, candidates[:2])
+        warnings.warn(f"Took {taken} as the label; if it is {other}, pass --label.", stacklevel=1)
+    return candidates[0]
+
+
+def _is_text(text: pd.Series) -> bool:
+    return bool((~is_number(text) & ~is_missing(text)).mean() > 0.5)
+
+
+def _has_fractions(text: pd.Series) -> pd.Series:
+    values = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+    return (values % 1).fillna(0) != 0
+
+
+def _looks_like_classes(text: pd.Series) -> bool:
+    distinct = text.drop_duplicates()
+    repeats = 2 <= len(distinct) <= len(text) / 2
+    return repeats and (_is_text(text) or not _has_fractions(distinct).any())
+
+
+def _check_labels(table: Table, label: int) -> None:
+    text = table.text(label)
+    distinct = text.drop_duplicates()
+    if len(distinct) > len(text) / 2 and _has_fractions(distinct).mean() > 0.5:
+        raise ValueError(
+            f"{table.source}: {table.describe(label)} holds measurements, not classes "
+            f"({len(distinct):,} values in {len(text):,} rows). Pass --label."
+        )
+    spellings: dict[str, str] = {}
+    for name in distinct:
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".0")
+        if spellings.setdefault(plain, name) != name:
+            warnings.warn(
+                f"Labels {spellings[plain]!r} and {name!r} count as two classes.", stacklevel=1
+            )
+            break
+
+
+def _refuse_identifiers(table: Table, columns: list[int]) -> None:
+    """Row numbers give the class away wherever rows are sorted by it."""
+    for column in columns:
+        name = table.name(column)
+        if not table.text(column).iloc[:_ID_ROWS].str.fullmatch("[0-9]+").all():
+            continue
+        values = pd.to_numeric(table.cells[column], errors="coerce")
+        counts_rows = (
+            len(values) >= _ID_ROWS
+            and values.is_unique
+            and (values.is_monotonic_increasing or values.max() - values.min() == len(values) - 1)
+        )
+        if (
+            counts_rows
+            or _ID_NAME.fullmatch(name)
+            or (table.names and not table.names[0] and not column)
+        ):
+            raise ValueError(
+                f"{table.source}: {table.describe(column)} looks like an ID or a date, not a "
+                f"measurement. Pass --ignore {name!r} to leave it out, or --keep {name!r}."
+            )

@@ -1,0 +1,89 @@
+"""Where the title, the header and the data are in a sheet of text cells."""
+
+import warnings
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from .numbers import is_missing, is_number
+from .table import TEXT, Table
+
+# Rows looked at to tell columns of numbers from columns of text.
+SAMPLE_ROWS = 200
+
+
+def lay_out(
+    source: str, cells: pd.DataFrame, header: bool | None, expected: Collection[str]
+) -> Table:
+    """The table in `cells`. A first row that holds all the `expected` names is a header."""
+    cells = cells.apply(lambda column: column.fillna("").str.strip())
+    filled = (cells != "").to_numpy(dtype=bool)
+    cells, filled = cells[filled.any(axis=1)], filled[filled.any(axis=1)]
+    if cells.empty:
+        raise ValueError(f"{source} has no rows.")
+
+    titles = _count_titles(cells, filled.sum(axis=1))
+    if titles:
+        first, last = cells.index[[0, titles - 1]]
+        rows = f"row {first}" if titles == 1 else f"rows {first} to {last}"
+        title = cells.iloc[0, filled[0].argmax()]
+        warnings.warn(f"Skipped {rows} as a title ({title[:40]!r}).", stacklevel=1)
+    used = filled[titles:].any(axis=0)
+    cells = cells.iloc[titles:, used].set_axis(range(used.sum()), axis=1)
+    _check_widths(source, cells, filled[titles:, used])
+
+    first_row = cells.iloc[0].tolist()
+    if header is None:
+        header = bool(expected and set(expected) <= set(first_row)) or _has_header(source, cells)
+    return Table(source, cells.iloc[1:], first_row) if header else Table(source, cells, None)
+
+
+def _count_titles(cells: pd.DataFrame, lengths: np.ndarray) -> int:
+    """Leading rows with no number that fill at most half of the usual number of cells."""
+    short = lengths <= np.median(lengths) / 2
+    count = 0
+    while short[count] and not is_number(cells.iloc[count].astype(TEXT)).any():
+        count += 1
+    return count
+
+
+def _check_widths(source: str, cells: pd.DataFrame, filled: np.ndarray) -> None:
+    """A cell past the end of most rows means a stray separator, which shifts the whole row."""
+    if filled[:, -1].mean() < 0.5 and not filled[0, -1]:
+        row = cells.index[filled[:, -1].argmax()]
+        raise ValueError(
+            f"{source}: row {row} has more cells than row {cells.index[0]}. Quote cells that hold "
+            f"the separator, or pass --sep, --skip-rows or --drop-rows {row}."
+        )
+
+
+def _has_header(source: str, cells: pd.DataFrame) -> bool:
+    first = cells.iloc[0].astype(TEXT)
+    number, word = is_number(first), ~is_number(first) & ~is_missing(first)
+    if not number.any():
+        return True
+    if len(cells) == 1:
+        return False
+    below = cells.iloc[1 : SAMPLE_ROWS + 1]
+    numeric = below.apply(lambda column: is_number(column).mean() > 0.5)
+    # A word is out of place above numbers, or above repeating labels of which it is not one.
+    misplaced = sum(numeric[c] or _is_new_label(cells[c]) for c in first.index[word])
+    values = pd.to_numeric(first[number].str.replace(",", "."), errors="coerce")
+    values = values.to_numpy(dtype=float, na_value=np.nan)
+    counts_columns = np.array_equal(values, np.arange(len(values)))
+    if not misplaced and not (counts_columns and len(values) >= 4):
+        return False
+    # Columns named by numbers are in order: 0, 1, 2, or years, or wavelengths.
+    in_order = len(values) >= 4 and (np.diff(values) > 0).all()
+    if counts_columns or in_order or misplaced > number.sum():
+        return True
+    raise ValueError(
+        f"{source}: row {cells.index[0]} may be a header, a title or data. "
+        f"Pass --header, --skip-rows {cells.index[0]} or --no-header."
+    )
+
+
+def _is_new_label(column: pd.Series) -> bool:
+    counts = column.value_counts()
+    return bool(counts[column.iloc[0]] == 1 and (counts == 1).sum() == 1 and len(counts) > 2)

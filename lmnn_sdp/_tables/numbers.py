@@ -1,0 +1,123 @@
+"""Cells to numbers, with a decimal point or a decimal comma."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from lmnn_sdp._types import Floats
+
+from .table import Table
+
+MISSING = ("", "?", "-", ".", "na", "n/a", "#n/a", "nan", "null", "none")
+
+_MINUS = "\N{MINUS SIGN}"
+_SPACES = " '’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_GROUP_MARKS = {".": "," + _SPACES, ",": "." + _SPACES}
+
+
+def _pattern(decimal: str) -> str:
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_GROUP_MARKS[decimal]}][0-9]{{3}})+)"
+    return f"[-+{_MINUS}]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+_NUMBER = {decimal: _pattern(decimal) for decimal in ".,"}
+
+
+def is_number(text: pd.Series) -> pd.Series:
+    """Which cells are numbers, with either decimal mark."""
+    return text.str.fullmatch(f"(?:{_NUMBER['.']}|{_NUMBER[',']})").astype(bool)
+
+
+def is_missing(text: pd.Series) -> pd.Series:
+    return text.str.lower().isin(MISSING)
+
+
+def read_numbers(table: Table, columns: list[int], decimal: str | None) -> Floats:
+    """The columns as a matrix, with NaN for a missing cell. Any other cell is an error."""
+    written = {c for c in columns if not pd.api.types.is_numeric_dtype(table.cells[c])}
+    decimal = decimal or _decimal_mark(table, sorted(written))
+    X = np.empty((len(table.cells), len(columns)))
+    for slot, column in enumerate(columns):
+        values = _parse(table, column, decimal) if column in written else table.cells[column]
+        X[:, slot] = values.to_numpy(dtype=float, na_value=np.nan)
+    if np.isinf(X).any():
+        row, slot = np.argwhere(np.isinf(X))[0]
+        number = table.cells.index[row]
+        raise ValueError(
+            f"{table.source}: row {number}, {table.describe(columns[slot])} is infinite. "
+            f"Correct it, or pass --drop-rows {number}."
+        )
+    return X
+
+
+def _decimal_mark(table: Table, columns: list[int]) -> str:
+    """The mark of the first cell that has only one reading: 1,5 has, and 1,500 has not."""
+    undecided = None
+    for column in columns:
+        text = table.cells[column]
+        point, comma = (text.str.fullmatch(_NUMBER[mark]).astype(bool) for mark in ".,")
+        if (point != comma).any():
+            return "." if point[point != comma].iloc[0] else ","
+        either = point & text.str.contains(",", regex=False)
+        if undecided is None and either.any():
+            undecided = either.idxmax(), column
+    if undecided:
+        row, column = undecided
+        raise ValueError(
+            f"{table.source}: the comma in {table.cells.at[row, column]!r} (row {row}, "
+            f"{table.describe(column)}) may mark decimals or thousands. "
+            "Pass --decimal comma or --decimal point."
+        )
+    return "."
+
+
+def _parse(table: Table, column: int, decimal: str) -> pd.Series:
+    text = table.cells[column]
+    valid = text.str.fullmatch(_NUMBER[decimal]).astype(bool)
+    if not valid.all():
+        wrong = ~valid & ~is_missing(text)
+        if (
+            not valid.any()
+            and wrong.any()
+            and text[wrong].str.lower().isin(["true", "false"]).all()
+        ):
+            warnings.warn(
+                f"Read true and false in {table.describe(column)} as 1 and 0.", stacklevel=1
+            )
+            return (text.str.lower() == "true").astype(float).where(wrong)
+        if wrong.any():
+            raise ValueError(_not_a_number(table, column, wrong, decimal))
+        text = text.where(valid)
+    marks = f"[{_GROUP_MARKS[decimal]}]"
+    grouped = text.str.contains(marks, na=False)
+    if grouped.any():
+        warnings.warn(
+            f"Read {text[grouped].iloc[0]!r} in {table.describe(column)} as having a thousands "
+            "separator.",
+            stacklevel=1,
+        )
+        text = text.str.replace(marks, "", regex=True)
+    return text.str.replace(_MINUS, "-").str.replace(",", ".").astype("float64[pyarrow]")
+
+
+def _not_a_number(table: Table, column: int, wrong: pd.Series, decimal: str) -> str:
+    row = wrong.idxmax()
+    cell, place = table.cells.at[row, column], table.describe(column)
+    shown = repr(cell if len(cell) <= 40 else cell[:40] + "...")
+    ignore = f"--ignore {table.name(column)!r}"
+    if is_number(table.cells[column])[row]:
+        mark = "point" if decimal == "." else "comma"
+        return (
+            f"{table.source}: row {row}, {place} holds {shown}, but numbers are read with a "
+            f"decimal {mark}. Use one mark throughout; --decimal names it."
+        )
+    if wrong.sum() > is_number(table.cells[column]).sum():
+        return (
+            f"{table.source}: {place} holds text or dates ({shown} in row {row}), not numbers. "
+            f"Pass {ignore} to leave it out, or --label if it is the class."
+        )
+    return (
+        f"{table.source}: row {row}, {place} holds {shown}, which is not a number. "
+        f"Correct it, or pass --drop-rows {row} or {ignore}."
+    )

@@ -1,0 +1,81 @@
+"""A file's cells, with what is needed to name a row or a column in a message."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+# Arrow strings take about the room that they take in the file.
+TEXT = pd.StringDtype("pyarrow")
+
+
+@dataclass(frozen=True)
+class Table:
+    """`cells` has columns 0, 1, ... of text or numbers, indexed by the file's row numbers.
+
+    `names` is None without a header. `label` is set where the format itself marks the label, and
+    `sparse` where it leaves out columns of zeros.
+    """
+
+    source: str
+    cells: pd.DataFrame
+    names: list[str] | None
+    label: int | None = None
+    sparse: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.cells.shape[1]
+
+    def name(self, column: int) -> str:
+        """What a user types for this column: its name, or else its number from 1."""
+        return (self.names and self.names[column]) or str(column + 1)
+
+    def describe(self, column: int) -> str:
+        named = self.names and self.names[column]
+        return f"column {named!r}" if named else f"column {column + 1}"
+
+    def named(self, name: str) -> int | None:
+        """The column of this name, in any letter case if none has it exactly."""
+        names = self.names or []
+        found = [c for c, other in enumerate(names) if other == name] or [
+            c for c, other in enumerate(names) if other.casefold() == name.casefold()
+        ]
+        if len(found) > 1:
+            raise ValueError(
+                f"{self.source}: columns {found[0] + 1} and {found[1] + 1} are both named "
+                f"{name!r}. Rename one."
+            )
+        return found[0] if found else None
+
+    def find(self, typed: str, flag: str) -> int:
+        """The column that a user means by a name, a number from 1, "first" or "last"."""
+        typed = typed.strip()
+        if typed and (column := self.named(typed)) is not None:
+            return column
+        number = {"first": "1", "last": str(self.width)}.get(typed.lower(), typed)
+        if number.isdecimal() and 1 <= int(number) <= self.width:
+            return int(number) - 1
+        known = "has no header" if self.names is None else f"has {some(self.names)}"
+        raise ValueError(
+            f"{flag}: no column {typed!r}. {self.source} {known}; "
+            f"numbers from 1 to {self.width} name columns too."
+        )
+
+    def find_all(self, typed: list[str], flag: str) -> list[int]:
+        """As `find`, for values that may be lists with commas."""
+        parts = [[t] if self.named(t) is not None else t.split(",") for t in typed]
+        return [self.find(name, flag) for part in parts for name in part]
+
+    def text(self, column: int) -> pd.Series:
+        return as_text(self.cells[column])
+
+
+def as_text(values: pd.Series) -> pd.Series:
+    """Cells as text; a missing one is empty, and the stored number 3.0 is "3"."""
+    text = values.astype(TEXT).fillna("")
+    return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(values) else text
+
+
+def some(items: list[str], shown: int = 8) -> str:
+    more = f" and {len(items) - shown} more" if len(items) > shown else ""
+    return ", ".join(map(repr, items[:shown])) + more

@@ -1,0 +1,87 @@
+"""Tables out, in the format that the file's suffix names."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lmnn_sdp._atomic import atomic_path, check_writable
+
+_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".npz")
+_XLSX_ROWS = 1_048_575
+
+
+def check_output(path: Path | None) -> None:
+    if path is not None:
+        if path.suffix.lower() not in _SUFFIXES:
+            raise ValueError(
+                f"--output must end in one of {', '.join(_SUFFIXES)}: {path} does not."
+            )
+        check_writable(path)
+
+
+def write_table(frame: pd.DataFrame, path: Path | None) -> None:
+    """Without a path, CSV on standard output."""
+    if path is None:
+        _write_text(frame, None, ",")
+        return
+    with atomic_path(path) as scratch:
+        match path.suffix.lower():
+            case ".xlsx":
+                _write_xlsx(frame, scratch)
+            case ".parquet":
+                frame.to_parquet(scratch, index=False)
+            case ".npz":
+                _write_npz(frame, scratch)
+            case suffix:
+                _write_text(frame, scratch, "\t" if suffix == ".tsv" else ",")
+
+
+def _write_text(frame: pd.DataFrame, path: Path | None, sep: str) -> None:
+    """CSV cannot mark a cell as text without changing it, and programs need labels unchanged."""
+    texts = {*frame.columns, *frame.select_dtypes(exclude="number").to_numpy().ravel()}
+    for text in sorted(map(str, texts)):
+        if text.startswith(("=", "@")) or (text.startswith(("+", "-")) and _is_formula(text)):
+            warnings.warn(
+                f"{text!r} is written as typed, and a spreadsheet would run it as a formula. "
+                "For a spreadsheet, pass --output with an .xlsx file.",
+                stacklevel=1,
+            )
+            break
+    frame.to_csv(path or sys.stdout, sep=sep, index=False, lineterminator="\n")
+
+
+def _is_formula(signed: str) -> bool:
+    return len(signed) > 1 and not signed[1:].replace(".", "", 1).isdecimal()
+
+
+def _write_xlsx(frame: pd.DataFrame, path: Path) -> None:
+    from openpyxl.utils.exceptions import IllegalCharacterError
+
+    if len(frame) > _XLSX_ROWS:
+        raise ValueError(f"An xlsx sheet holds {_XLSX_ROWS:,} rows, not {len(frame):,}: use .csv.")
+    with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as writer:
+        try:
+            frame.to_excel(writer, index=False)
+        except IllegalCharacterError as error:
+            raise ValueError(
+                "A label holds a control character, which xlsx cannot: use .csv."
+            ) from error
+        for row in writer.book.active.iter_rows():
+            for cell in row:
+                # openpyxl takes "=..." for a formula and "#N/A" for an error.
+                if isinstance(cell.value, str):
+                    cell.data_type, cell.quotePrefix = "s", True
+
+
+def _write_npz(frame: pd.DataFrame, path: Path) -> None:
+    """The coordinates as X and the first other column as y, which is how npz files are read."""
+    numbers = frame.select_dtypes("float")
+    others = [frame[name].to_numpy(dtype=str) for name in frame.columns.drop(numbers.columns)]
+    arrays = dict(zip(["y", "y_true"], others, strict=False))
+    if not numbers.empty:
+        arrays["X"] = numbers.to_numpy()
+    with path.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)

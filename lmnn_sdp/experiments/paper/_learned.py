@@ -1,0 +1,107 @@
+"""The rows of Table 1 that solve a semidefinite program."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import lmnn_sdp
+
+from ..._types import Floats
+from ...classify import energy_predict
+from ..datasets import _mapped
+from ._trial import (
+    STOPPED_EARLY,
+    Outcome,
+    Trial,
+    Validation,
+    knn_error,
+    passes,
+    percent_wrong,
+    subsample,
+    timed,
+    training_error,
+)
+
+# Most pooled first: each solve starts from the last, and the unpooled end is the slow one.
+POOLINGS = (1.0, 0.5, 0.1, 0.0)
+MAX_PASSES = 8
+# Rows that a metric is learned from. Every training row still votes.
+MMC_ROWS = 2_000
+POLA_ROWS = 2_000
+KERNEL_ROWS = 3_000
+KERNEL_LANDMARKS = 200
+
+
+def lmnn(trial: Trial) -> Outcome:
+    L = trial.lmnn.result.L
+    outcome = trial.lmnn.outcome(knn_error(trial.data, L=L))
+    outcome.training_error = training_error(trial.data, L=L)
+    return outcome
+
+
+def lmnn_lda(trial: Trial) -> Outcome:
+    data = trial.after_lda
+    strength = Validation(data).regularization() if trial.dataset in STOPPED_EARLY else 0.0
+    solved = timed(lmnn_sdp.solve_lmnn, *data[:2], regularization=strength)
+    return solved.outcome(knn_error(data, L=solved.result.L))
+
+
+def energy(trial: Trial) -> Outcome:
+    result = trial.lmnn.result
+    predicted = energy_predict(*trial.data[:3], L=result.L, targets=result.targets, mu=result.mu)
+    return trial.lmnn.outcome(percent_wrong(predicted, trial.data.y_test))
+
+
+def multi_pass(trial: Trial) -> Outcome:
+    validation = trial.validation
+    trials = passes(validation.X, validation.y, trial.validation_lmnn, MAX_PASSES)
+    count = validation.best(enumerate((result.L for result in trials), start=1))
+    *_, last = passes(*trial.data[:2], trial.lmnn.result, count)
+    settings = {"regularization": last.regularization, "passes": count}
+    error = knn_error(trial.data, L=last.L)
+    return Outcome(error, settings, status=str(last.status), gap=last.gap)
+
+
+def multi_metric(trial: Trial) -> Outcome:
+    data, solve = trial.data, lmnn_sdp.solve_multi_metric_lmnn
+    shared = {"partition": "classes", "regularization": trial.regularization}
+
+    def path() -> Iterator[tuple[float, Floats]]:
+        result = trial.validation_lmnn
+        for pooling in POOLINGS:
+            result = trial.validation.solve(solve, pooling=pooling, warm_start=result, **shared)
+            yield pooling, result.L
+
+    pooling = trial.validation.best(path())
+    solved = timed(solve, *data[:2], pooling=pooling, warm_start=trial.lmnn.result, **shared)
+    metrics = {"L": solved.result.L, "partition": solved.result.partition}
+    outcome = solved.outcome(knn_error(data, **metrics), pooling=pooling)
+    outcome.training_error = training_error(data, **metrics)
+    return outcome
+
+
+def mmc(trial: Trial) -> Outcome:
+    return _fitted(trial, lmnn_sdp.MMC(), MMC_ROWS)
+
+
+def pola(trial: Trial) -> Outcome:
+    return _fitted(trial, lmnn_sdp.POLA(random_state=0), POLA_ROWS)
+
+
+def kernel_lmnn(trial: Trial) -> Outcome:
+    model = lmnn_sdp.KernelLMNN(kernel="rbf", n_landmarks=KERNEL_LANDMARKS, random_state=0)
+    return _fitted(trial, model, KERNEL_ROWS)
+
+
+def lmnn_auto(trial: Trial) -> Outcome:
+    model = lmnn_sdp.LMNN(regularization="auto", n_passes=1, standardize=False, random_state=0)
+    return _fitted(trial, model, len(trial.data.y_train))
+
+
+def _fitted(trial: Trial, model: Any, rows: int) -> Outcome:
+    X, y = subsample(trial.data, rows)
+    result = model.fit(X, y).result_
+    settings = {"rows": len(y)}
+    if hasattr(result, "regularization"):
+        settings["regularization"] = result.regularization
+    error = knn_error(_mapped(trial.data, model.transform))
+    return Outcome(error, settings, status=str(result.status), gap=result.gap)

@@ -1,0 +1,225 @@
+"""Table 1: run what is missing, and summarise the runs beside the paper's values."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import process_time
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from tqdm.auto import tqdm
+
+from ..._atomic import atomic_path
+from ..._validation import check_integer
+from ...estimators._selection import quiet_trials
+from ..datasets import _FIXED_SPLIT, NAMES
+from . import _baselines, _learned, _published, _runs
+from ._trial import Outcome, Trial
+
+Folder = str | os.PathLike[str]
+
+_METHODS: dict[str, Callable[[Trial], Outcome]] = {
+    "euclidean": _baselines.euclidean,
+    "pca": _baselines.pca,
+    "lda": _baselines.lda,
+    "rca": _baselines.rca,
+    "mmc": _learned.mmc,
+    "nca": _baselines.nca,
+    "lmnn": _learned.lmnn,
+    "lmnn-lda": _learned.lmnn_lda,
+    "energy": _learned.energy,
+    "multi-pass": _learned.multi_pass,
+    "multi-metric": _learned.multi_metric,
+    "svm": _baselines.svm,
+    "pola": _learned.pola,
+    "kernel-lmnn": _learned.kernel_lmnn,
+    "lmnn-auto": _learned.lmnn_auto,
+}
+METHODS = tuple(_METHODS)
+
+
+def reproduce(
+    datasets: Sequence[str] | None = None,
+    methods: Sequence[str] | None = None,
+    *,
+    splits: int | Literal["paper"] | None = None,
+    folder: Folder | None = None,
+    jobs: int = 1,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Run cells of Table 1 by the paper's protocol.
+
+    Parameters
+    ----------
+    datasets, methods : sequence of str, optional
+        From ``datasets.NAMES`` and `METHODS`. The default is all of them.
+    splits : int or "paper", optional
+        Random splits for each cell; mnist and isolet have one. The default is as many as the
+        committed table has.
+    folder : path, optional
+        Each run is added to ``runs.csv`` there as it ends, and runs found there are not repeated.
+        ``table1.csv`` and ``table1_costs.csv`` then summarise all the runs in the folder.
+    jobs : int
+        Splits to run at once, or -1 for one a core. They go through joblib, so within
+        ``joblib.parallel_config(backend="dask")`` they go to a cluster.
+    progress : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    DataFrame
+        The cells asked for, with the columns of `read_table`.
+
+    Examples
+    --------
+    >>> table = reproduce(["wine"], ["euclidean", "lda"], splits=2, progress=False)
+    >>> table[["method", "splits", "paper"]].values.tolist()
+    [['euclidean', 2, 25.0], ['lda', 2, 2.17]]
+    """
+    if folder is None:
+        with TemporaryDirectory() as scratch:
+            return reproduce(
+                datasets, methods, splits=splits, folder=scratch, jobs=jobs, progress=progress
+            )
+    if jobs != -1:
+        check_integer("jobs", jobs, 1)
+    wanted = [
+        (dataset, method, split)
+        for dataset in _chosen("data set", datasets, NAMES)
+        for method in _chosen("method", methods, METHODS)
+        for split in range(_split_count(dataset, method, splits))
+    ]
+    path = Path(folder).resolve() / "runs.csv"
+    _runs.prepare(path)
+    try:
+        _run_missing(wanted, path, jobs, progress)
+    finally:
+        _write_tables(path)
+    runs = _runs.read(path)
+    return _errors(runs[pd.MultiIndex.from_frame(runs[_runs.KEY]).isin(wanted)])
+
+
+def read_table(folder: Folder) -> pd.DataFrame:
+    """``table1.csv``: `dataset`, `method`, `error`, `stderr`, `splits` and `paper`, in %."""
+    return pd.read_csv(Path(folder) / "table1.csv")
+
+
+def read_costs(folder: Folder) -> pd.DataFrame:
+    """``table1_costs.csv``: mean CPU seconds and active constraints of the final solves."""
+    return pd.read_csv(Path(folder) / "table1_costs.csv")
+
+
+def side_by_side(table: pd.DataFrame) -> pd.DataFrame:
+    """A table laid out as in the paper, with cells that read ``ours ± stderr (paper)``."""
+    cells = [
+        f"{row.error:.2f} ± {row.stderr:.2f}"
+        + ("" if pd.isna(row.paper) else f" ({row.paper:.2f})")
+        for row in table.itertuples()
+    ]
+    wide = table.assign(cell=cells).pivot(index="method", columns="dataset", values="cell")
+    return wide.loc[table.method.unique(), table.dataset.unique()].fillna("")
+
+
+def _chosen(kind: str, names: Sequence[str] | None, allowed: Sequence[str]) -> list[str]:
+    names = allowed if names is None else [names] if isinstance(names, str) else names
+    for name in names:
+        if name not in allowed:
+            raise ValueError(f"Unknown {kind} {name!r}: choose from {', '.join(allowed)}.")
+    if len(names) == 0:
+        raise ValueError(f"No {kind} was chosen.")
+    return [name for name in allowed if name in names]
+
+
+def _split_count(dataset: str, method: str, splits: int | str | None) -> int:
+    if splits is None or splits == "paper":
+        return int(_published.SPLITS[dataset])
+    count = check_integer("splits", splits, 1)
+    return 1 if dataset in _FIXED_SPLIT else count
+
+
+def _run_missing(wanted: list[tuple[str, str, int]], path: Path, jobs: int, progress: bool) -> None:
+    saved = _runs.keys(_runs.read(path))
+    missing = [key for key in wanted if key not in saved]
+    # Split 0 of every data set comes first, so that a stopped run has the fullest table.
+    trials: dict[tuple[str, int], list[str]] = {}
+    for dataset, method, split in sorted(missing, key=lambda key: key[2]):
+        trials.setdefault((dataset, split), []).append(method)
+    parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1)
+    tasks = (delayed(_run_trial)(Trial(*key), methods, path) for key, methods in trials.items())
+    done = len(wanted) - len(missing)
+    with tqdm(total=len(wanted), initial=done, unit="run", disable=not progress) as bar:
+        for count, unsaved in parallel(tasks):
+            for run in unsaved:
+                _runs.append(path, run)
+            bar.update(count)
+
+
+def _run_trial(trial: Trial, methods: list[str], path: Path) -> tuple[int, list[_runs.Run]]:
+    """The number of runs made, and those that a worker with no sight of `path` could not save."""
+    unsaved = []
+    for method in methods:
+        start = process_time()
+        # Each run records its own status and gap.
+        with quiet_trials():
+            outcome = _METHODS[method](trial)
+        run = asdict(outcome) | {
+            "dataset": trial.dataset,
+            "method": method,
+            "split": trial.split,
+            "test_rows": len(trial.unreduced.y_test),
+            "cpu_seconds": round(process_time() - start, 3),
+            "settings": " ".join(f"{name}={value}" for name, value in outcome.settings.items()),
+        }
+        if path.exists():
+            _runs.append(path, run)
+        else:
+            unsaved.append(run)
+    return len(methods), unsaved
+
+
+def _cells(runs: pd.DataFrame, methods: Iterable[str]) -> Iterable[tuple[str, str, pd.DataFrame]]:
+    for dataset in NAMES:
+        for method in methods:
+            cell = runs[(runs.dataset == dataset) & (runs.method == method)]
+            if len(cell):
+                yield dataset, method, cell
+
+
+def _errors(runs: pd.DataFrame) -> pd.DataFrame:
+    """The standard error is over splits, or binomial over the test rows of a single split."""
+    rows = []
+    for dataset, method, cell in _cells(runs, METHODS):
+        error = cell.error.mean()
+        binomial = np.sqrt(error * (100 - error) / cell.test_rows.iloc[0])
+        stderr = cell.error.sem() if len(cell) > 1 else binomial
+        paper = _published.ERRORS.get(method, {}).get(dataset, np.nan)
+        rows.append((dataset, method, round(error, 2), round(stderr, 2), len(cell), paper))
+    return pd.DataFrame(rows, columns=["dataset", "method", "error", "stderr", "splits", "paper"])
+
+
+def _costs(runs: pd.DataFrame) -> pd.DataFrame:
+    rows = [
+        (
+            dataset,
+            method,
+            round(cell.solve_seconds.mean(), 2),
+            _published.CPU_SECONDS[method][dataset],
+            round(cell.active.mean()),
+            _published.ACTIVE_CONSTRAINTS[method][dataset],
+            float(f"{cell.gap.max():.2g}"),
+        )
+        for dataset, method, cell in _cells(runs, _published.CPU_SECONDS)
+    ]
+    columns = ["cpu_seconds", "paper_cpu_seconds", "active", "paper_active", "largest_gap"]
+    return pd.DataFrame(rows, columns=["dataset", "method", *columns])
+
+
+def _write_tables(path: Path) -> None:
+    runs = _runs.read(path)
+    for name, table in ("table1.csv", _errors(runs)), ("table1_costs.csv", _costs(runs)):
+        with atomic_path(path.with_name(name)) as scratch:
+            table.to_csv(scratch, index=False)

@@ -1,12 +1,12 @@
 """Choosing a setting by the nearest-neighbour error on held-out training rows."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats, Ints
@@ -73,13 +73,32 @@ def soft_errors(
     return np.where(undecided, ~is_own[:, 0], (1 + np.tanh(lead / SOFTNESS)) / 2)
 
 
+class _Silence:
+    """Warning filters belong to the process, so the first thread in sets them and the last out
+    restores them. Nested `catch_warnings` in two threads could leave them set for good.
+    """
+
+    lock = threading.Lock()
+    users = 0
+    stack = ExitStack()
+
+
 @contextmanager
 def quiet_trials() -> Iterator[None]:
     """Silence the warnings of trial fits: the final fit gives those that concern the caller."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with _Silence.lock:
+        if _Silence.users == 0:
+            _Silence.stack.enter_context(
+                warnings.catch_warnings(action="ignore", category=UserWarning)
+            )
+        _Silence.users += 1
+    try:
         yield
+    finally:
+        with _Silence.lock:
+            _Silence.users -= 1
+            if _Silence.users == 0:
+                _Silence.stack.close()
 
 
 def choose(

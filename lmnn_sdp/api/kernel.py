@@ -1,0 +1,129 @@
+"""`solve_kernel_lmnn`: linear LMNN on the rows' kernel-PCA coordinates."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import check_classes, check_features, check_integer, check_real
+from lmnn_sdp.neighbors.targets import find_targets
+from lmnn_sdp.problems.kernel import Kernel, KernelResult, fit_kernel_map, target_space
+from lmnn_sdp.result import Interrupted
+
+from .lmnn import solve_lmnn
+
+
+def solve_kernel_lmnn(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    kernel: Kernel = "rbf",
+    gamma: float | str | None = None,
+    degree: float = 3,
+    coef0: float = 1,
+    n_landmarks: int | None = None,
+    random_state: Any = 0,
+    n_neighbors: int = 3,
+    mu: float = 0.5,
+    regularization: float = 1.0,
+    targets: ArrayLike | None = None,
+    n_components: int | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    max_iter: int | None = None,
+    max_time: float | None = None,
+    warm_start: Any = None,
+    working_set: bool = True,
+    verbose: bool | None = None,
+) -> KernelResult:
+    """Solve LMNN in a kernel's feature space, with a proof.
+
+    Parameters not listed are those of `solve_lmnn`.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d), or (n, n) for a precomputed kernel
+    y : array-like of shape (n,)
+    kernel : str or callable, default="rbf"
+        A name from `sklearn.metrics.pairwise_kernels`, "precomputed", or a function of two
+        matrices or of two rows.
+    gamma : float, "scale" or None, default=None
+        None is scikit-learn's default for the kernel, mostly 1 / d. "scale" is 1 / the sum of the
+        columns' variances.
+    degree, coef0 : float, default=3 and 1
+        As in `sklearn.metrics.pairwise_kernels`.
+    n_landmarks : int, optional
+        Restrict the metric to the span of this many random rows (Nyström). The proof is then for
+        that smaller program.
+    random_state : int, RandomState or None, default=0
+        Draws the landmarks.
+    regularization : float, default=1.0
+        Without it, a kernel of full rank memorises the rows at an objective of 0.
+    warm_start : KernelResult or array-like, optional
+        A result for the same features, or an L on this program's coordinates.
+
+    Returns
+    -------
+    KernelResult
+        Its `transform` maps new rows. Its `L` and `M` act on ``coordinates(X)``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> X, y = make_circles(60, noise=0.05, factor=0.5, random_state=0)
+    >>> result = solve_kernel_lmnn(X, y, gamma=1.0)
+    >>> print(result.status, len(result.transform(X[:5])))
+    optimal 5
+    """
+    started = time.perf_counter()
+    rows = check_features(X)
+    _, codes = check_classes(y, len(rows))
+    kernel_map = fit_kernel_map(rows, kernel, gamma, degree, coef0, n_landmarks, random_state)
+    coordinates = kernel_map.coordinates(rows)
+    if targets is None:
+        space = target_space(kernel_map, rows, coordinates)
+        targets = find_targets(space, codes, check_integer("n_neighbors", n_neighbors, 1))
+    if isinstance(warm_start, KernelResult):
+        warm_start = _restate(warm_start, rows, coordinates)
+    setup = time.perf_counter() - started
+    if max_time is not None:
+        max_time = max(check_real("max_time", max_time, 0, ends="[]") - setup, 0.0)
+
+    def finish(linear: Any) -> KernelResult:
+        history = tuple(row._replace(time=row.time + setup) for row in linear.history)
+        return kernel_map._attach(replace(linear, time=linear.time + setup, history=history))
+
+    try:
+        linear = solve_lmnn(
+            coordinates,
+            y,
+            n_neighbors=n_neighbors,
+            mu=mu,
+            regularization=regularization,
+            targets=targets,
+            n_components=n_components,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            max_time=max_time,
+            warm_start=warm_start,
+            working_set=working_set,
+            verbose=verbose,
+        )
+    except Interrupted as stop:
+        raise Interrupted(finish(stop.result)) from None
+    return finish(linear)
+
+
+def _restate(start: KernelResult, X: Floats, coordinates: Floats) -> KernelResult:
+    """`start` with the L that best gives its outputs from these coordinates."""
+    if np.array_equal(start.coordinates(X), coordinates):
+        return start
+    outputs = start.transform(X)
+    centred = coordinates - coordinates.mean(axis=0)
+    # Faint coordinates would take huge weights, which the trace penalty punishes.
+    L = np.linalg.lstsq(centred, outputs - outputs.mean(axis=0), rcond=1e-3)[0].T
+    return replace(start, L=L)

@@ -1,0 +1,155 @@
+"""The LMNN programs that an estimator solves on one set of rows, each started from the last."""
+
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import lmnn_sdp
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.neighbors.targets import find_targets
+from lmnn_sdp.result import Interrupted, LMNNResult
+
+from ._selection import quiet_trials
+
+# The gap for solves that only rank settings or pick the next targets: time against their noise.
+LOOSE_TOL = 0.03
+
+
+class Setting(NamedTuple):
+    """One program. `pooling` is None for a single metric."""
+
+    standardize: bool
+    regularization: float
+    n_passes: int
+    pooling: float | None = None
+
+
+@dataclass
+class Job:
+    """What the solves of one `fit` share. `latest` is the answer that Ctrl-C hands back."""
+
+    n_neighbors: int
+    mu: float
+    solver: str
+    tol: float
+    max_iter: int | None
+    verbose: bool | None
+    deadline: float
+    spread: Floats
+    random_state: Any
+    latest: LMNNResult | None = None
+
+    def scale(self, standardize: bool) -> Floats:
+        return self.spread if standardize else np.ones_like(self.spread)
+
+    @property
+    def time_left(self) -> float:
+        return max(self.deadline - time.perf_counter(), 0.0)
+
+
+class Passes:
+    """Pass 1 takes the Euclidean targets; each later pass takes them under the pass before.
+
+    Programs are solved on X / scale, and their results are returned in the units of X. The first
+    targets are the neighbours in `target_space`, if that is given.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        X: Floats,
+        labels: np.ndarray,
+        partition: Any = None,
+        target_space: Floats | None = None,
+    ) -> None:
+        self.job, self.X, self.labels, self.partition = job, X, labels, partition
+        self._target_space = X if target_space is None else target_space
+        self._codes = np.unique(labels, return_inverse=True)[1]
+        self._trials: dict[Setting, LMNNResult] = {}
+        self._first_targets: dict[bool, Ints] = {}
+
+    def subset(self, rows: Ints, job: Job) -> "Passes":
+        partition = np.asarray(self.partition)[rows] if np.ndim(self.partition) else self.partition
+        return Passes(job, self.X[rows], self._codes[rows], partition, self._target_space[rows])
+
+    def trial(self, setting: Setting) -> LMNNResult:
+        """The answer at a loose tolerance."""
+        if setting not in self._trials:
+            self._trials[setting] = self._solve(setting, final=False)
+        return self._trials[setting]
+
+    def final(self, setting: Setting, n_components: int | None) -> LMNNResult:
+        """The answer at the caller's tolerance, with its warnings."""
+        return self._solve(setting, final=True, n_components=n_components)
+
+    def _targets(self, setting: Setting) -> Ints:
+        k = self.job.n_neighbors
+        if setting.pooling is not None:
+            return self.trial(setting._replace(pooling=None)).targets
+        if setting.n_passes > 1:
+            for n_passes in range(1, setting.n_passes):
+                before = self.trial(setting._replace(n_passes=n_passes))
+            if not before.L.any():  # The zero metric ranks nothing.
+                return before.targets
+            return find_targets((self.X - self.X[0]) @ before.L.T, self._codes, k)
+        if setting.standardize not in self._first_targets:
+            space = self._target_space
+            space = (space - space[0]) / self.job.spread if setting.standardize else space
+            self._first_targets[setting.standardize] = find_targets(space, self._codes, k)
+        return self._first_targets[setting.standardize]
+
+    def _start(self, setting: Setting) -> LMNNResult | None:
+        """The solved program most like this one; the latest wins a tie."""
+        usable = [
+            other
+            for other in reversed(self._trials)
+            if other.standardize == setting.standardize
+            and (other.pooling is None or setting.pooling is not None)
+        ]
+
+        def unlikeness(other: Setting) -> tuple[int, float, bool]:
+            return (
+                abs(other.n_passes - setting.n_passes),
+                abs(np.log((other.regularization + 1e-3) / (setting.regularization + 1e-3))),
+                other.pooling is None,
+            )
+
+        return self._trials[min(usable, key=unlikeness)] if usable else None
+
+    def _solve(self, setting: Setting, final: bool, n_components: int | None = None) -> LMNNResult:
+        job = self.job
+        targets, start = self._targets(setting), self._start(setting)
+        scale = job.scale(setting.standardize)
+        solve: Any = lmnn_sdp.solve_lmnn
+        own: dict[str, Any] = {"n_components": n_components}
+        if setting.pooling is not None:
+            solve = lmnn_sdp.solve_multi_metric_lmnn
+            own = {
+                "partition": self.partition,
+                "pooling": setting.pooling,
+                "random_state": job.random_state,
+            }
+        try:
+            with nullcontext() if final else quiet_trials():
+                result = solve(
+                    self.X / scale if setting.standardize else self.X,
+                    self.labels,
+                    n_neighbors=job.n_neighbors,
+                    mu=job.mu,
+                    regularization=setting.regularization,
+                    targets=targets,
+                    solver=job.solver,
+                    tol=job.tol if final else max(job.tol, LOOSE_TOL),
+                    max_iter=job.max_iter,
+                    max_time=None if job.deadline == np.inf else job.time_left,
+                    warm_start=None if start is None else replace(start, L=start.L * scale),
+                    verbose=job.verbose if final or not job.verbose else False,
+                    **own,
+                )
+        except Interrupted as stop:
+            raise Interrupted(replace(stop.result, L=stop.result.L / scale)) from None
+        job.latest = result = replace(result, L=result.L / scale)
+        return result

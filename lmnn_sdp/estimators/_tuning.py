@@ -1,0 +1,106 @@
+"""The search for an LMNN estimator's settings: downhill in held-out error, one setting at a time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmnn_sdp._types import Ints
+
+from ._passes import Passes, Setting
+from ._selection import held_out_folds, soft_errors
+
+STRENGTHS = (0.0, 0.01, 0.1, 1.0, 10.0, 100.0)
+FIRST_STRENGTH = 1.0
+POOLINGS = (0.0, 0.1, 0.4, 1.0)
+FIRST_POOLING = 0.4
+PASSES = (1, 2, 3, 4, 5)
+# A step must lower the error by this share of it, and by this many rows: fewer solves and less
+# chasing of noise, against missing a small gain.
+MIN_GAIN = 0.01
+MIN_GAIN_ROWS = 0.25
+# The share of `max_time` that the search may use.
+SEARCH_TIME_SHARE = 0.5
+
+
+class Choices(NamedTuple):
+    """The values open to each field of a `Setting`, in order. A given value is the only one."""
+
+    standardize: Sequence[bool]
+    regularization: Sequence[float]
+    n_passes: Sequence[int]
+    pooling: Sequence[float | None]
+
+
+def choose_setting(passes: Passes, codes: Ints, choices: Choices) -> Setting:
+    """Settle the single metric first, then pooling, whose solves cost the most."""
+    setting = Setting(
+        choices.standardize[0],
+        _first(choices.regularization, FIRST_STRENGTH),
+        choices.n_passes[0],
+    )
+    pooling = _first(choices.pooling, FIRST_POOLING)
+    if all(len(values) == 1 for values in choices):
+        return setting._replace(pooling=pooling)
+    search = _Search(passes, codes)
+    try:
+        for field in ("standardize", "regularization", "n_passes"):
+            setting = search.descend(setting, field, getattr(choices, field))
+        return search.descend(setting._replace(pooling=pooling), "pooling", choices.pooling)
+    finally:
+        passes.job.latest = search.job.latest
+
+
+def _first(values: Sequence[Any], preferred: float) -> Any:
+    return preferred if preferred in values else values[0]
+
+
+class _Search:
+    def __init__(self, passes: Passes, codes: Ints) -> None:
+        job = passes.job
+        self.job = job = replace(job)
+        if job.deadline < np.inf:
+            job.deadline -= (1 - SEARCH_TIME_SHARE) * job.time_left
+        self.X, self.codes = passes.X, codes
+        self.folds = held_out_folds(codes, job.random_state)
+        self.learners = [passes.subset(train, job) for train, _ in self.folds]
+        self.errors: dict[Setting, float] = {}
+
+    def descend(self, setting: Setting, field: str, values: Sequence[Any]) -> Setting:
+        """Step along `values`, one way or else the other, while the error falls."""
+        start = values.index(getattr(setting, field))
+        for path in (values[start + 1 :], values[:start][::-1]):
+            best = setting
+            for value in path:
+                candidate = setting._replace(**{field: value})
+                if not self._improves(candidate, best):
+                    break
+                best = candidate
+            if best != setting:
+                return best
+        return setting
+
+    def _improves(self, candidate: Setting, best: Setting) -> bool:
+        error = self._error(best)
+        to_beat = error - max(MIN_GAIN * error, MIN_GAIN_ROWS)
+        return to_beat > 0 and self._error(candidate) < to_beat
+
+    def _error(self, setting: Setting) -> float:
+        """The smoothed count of misclassified held-out rows; infinite once time is up."""
+        if setting in self.errors:
+            return self.errors[setting]
+        total = 0.0
+        for fold, learner in zip(self.folds, self.learners, strict=True):
+            if self.job.time_left == 0:
+                return np.inf
+            result = learner.trial(setting)
+            partition = getattr(result, "partition", None)
+            k = self.job.n_neighbors
+            total += soft_errors(self.X, self.codes, fold, result.L, k, partition).sum()
+        if self.job.verbose and self.folds:
+            shown = ", ".join(f"{k}={v}" for k, v in setting._asdict().items() if v is not None)
+            held_out = sum(len(held) for _, held in self.folds)
+            print(f"{shown}: smoothed held-out error {total / held_out:.2%}", flush=True)
+        self.errors[setting] = total
+        return total

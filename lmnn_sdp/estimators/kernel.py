@@ -1,0 +1,129 @@
+"""Kernel LMNN as a scikit-learn transformer."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp.problems.kernel import Kernel, fit_kernel_map, target_space
+from lmnn_sdp.result import Interrupted
+
+from ._base import MetricTransformer, leading_components
+from ._lmnn_base import REDUCTIONS, TunedLMNN, check_option
+from ._tuning import STRENGTHS
+
+
+class KernelLMNN(MetricTransformer, TunedLMNN):
+    """LMNN in a kernel's feature space. Parameters not listed are those of `LMNN`.
+
+    Parameters
+    ----------
+    kernel, degree, coef0, n_landmarks
+        As in `solve_kernel_lmnn`. The cost grows with the cube of the landmarks, which are all
+        rows by default: set `n_landmarks` beyond about a thousand rows.
+    gamma : float, "scale" or None, default="scale"
+        As in `solve_kernel_lmnn`. Columns in different units need a `StandardScaler` first.
+    regularization : float or "auto", default="auto"
+        "auto" tries positive strengths only, since a kernel of full rank memorises the rows at 0.
+    random_state : int, RandomState or None, default=0
+        Draws the landmarks and the held-out rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_coordinates)
+        The map L on ``result_.coordinates(X)``. `get_mahalanobis_matrix` acts there too.
+    result_ : KernelResult
+    regularization_, n_passes_, n_iter_
+        As in `LMNN`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> X, y = make_circles(60, noise=0.05, factor=0.5, random_state=0)
+    >>> KernelLMNN(n_components=1).fit(X, y).transform(X[:5]).shape
+    (5, 1)
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 3,
+        *,
+        kernel: Kernel = "rbf",
+        gamma: float | str | None = "scale",
+        degree: float = 3,
+        coef0: float = 1,
+        n_landmarks: int | None = None,
+        mu: float = 0.5,
+        regularization: float | str = "auto",
+        n_passes: int | str = "auto",
+        n_components: int | None = None,
+        reduction: str = "optimize",
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.n_landmarks = n_landmarks
+        self.mu = mu
+        self.regularization = regularization
+        self.n_passes = n_passes
+        self.n_components = n_components
+        self.reduction = reduction
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the metric from rows, or their precomputed kernel matrix, and class labels."""
+        rows, classes, codes = self._check_training(X, y)
+        check_option("reduction", self.reduction, REDUCTIONS)
+        kernel_map = fit_kernel_map(
+            rows,
+            self.kernel,
+            self.gamma,
+            self.degree,
+            self.coef0,
+            self.n_landmarks,
+            self.random_state,
+        )
+        coordinates = kernel_map.coordinates(rows)
+        n_components = self._check_n_components(coordinates.shape[1])
+        try:
+            linear, _ = self._learn(
+                coordinates,
+                classes,
+                codes,
+                standardize=False,
+                strengths=[strength for strength in STRENGTHS if strength > 0],
+                n_components=n_components if self.reduction == "optimize" else None,
+                target_space=target_space(kernel_map, rows, coordinates),
+            )
+        except Interrupted as stop:
+            raise Interrupted(kernel_map._attach(stop.result)) from None
+        self.result_ = kernel_map._attach(linear)
+        self.components_ = leading_components(linear.L, coordinates, n_components)
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+    def _embed(self, X: Floats) -> Floats:
+        return self._frozen_embedding()(X)
+
+    def _frozen_embedding(self) -> Callable[[Floats], Floats]:
+        return partial(self.result_._apply, weights=self.result_.basis @ self.components_.T)

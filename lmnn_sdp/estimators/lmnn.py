@@ -1,0 +1,196 @@
+"""LMNN as a scikit-learn transformer and as a classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._types import Floats, Ints
+
+from ._base import MetricTransformer
+from ._lmnn_base import REDUCTIONS, NeighborClassifier, TunedLMNN, check_option
+
+
+class _LinearLMNN(MetricTransformer, TunedLMNN):
+    standardize: bool | str
+    reduction: str
+
+    def _fit_metric(self, X: Floats, classes: np.ndarray, codes: Ints) -> None:
+        n_components = self._check_n_components(X.shape[1])
+        check_option("reduction", self.reduction, REDUCTIONS)
+        self.result_, self.scale_ = self._learn(
+            X,
+            classes,
+            codes,
+            standardize=self.standardize,
+            n_components=n_components if self.reduction == "optimize" else None,
+        )
+        self._set_components(self.result_.L, X)
+
+
+class LMNN(_LinearLMNN):
+    """Large margin nearest neighbour metric learning, with its settings chosen for accuracy.
+
+    Settings left as ``"auto"`` are chosen on held-out training rows. With ``regularization=0``
+    and ``n_passes=1`` this is the paper's program, as `solve_lmnn` solves it.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=3
+        Targets of each row.
+    mu : float, default=0.5
+        The weight of pushing impostors away, against pulling targets in.
+    regularization : float or "auto", default="auto"
+        The unit-free trace penalty of `solve_lmnn`.
+    n_passes : int or "auto", default="auto"
+        Each pass after the first picks its targets under the metric of the pass before.
+    standardize : bool or "auto", default="auto"
+        Whether the first targets and the trace penalty see columns scaled to unit variance.
+        "auto" tries both if `regularization` is "auto" too, and otherwise means False.
+    n_components : int, optional
+        Output columns. The default is the rank of the learned metric.
+    reduction : {"optimize", "truncate"}, default="optimize"
+        How to reach `n_components`: optimise a rectangular L, which is not a convex program, or
+        keep the leading outputs of the optimal square L.
+    solver, tol, max_iter, verbose
+        As in `solve_lmnn`.
+    max_time : float, optional
+        Seconds for the whole of `fit`. The choice of settings takes at most half.
+    random_state : int, RandomState or None, default=0
+        Decides which rows are held out.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The map L, in the units of X, by falling output variance and with fixed signs.
+    result_ : Result
+        The last pass with its proof. Its program is the one on ``X / scale_``; its `L` is in the
+        units of X.
+    regularization_, n_passes_
+        The settings used.
+    scale_ : ndarray of shape (n_features,)
+        The columns' standard deviations if they were standardised, or else ones.
+    n_iter_ : int
+        Records in ``result_.history``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> LMNN(n_components=2).fit_transform(X, y).shape
+    (150, 2)
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 3,
+        *,
+        mu: float = 0.5,
+        regularization: float | str = "auto",
+        n_passes: int | str = "auto",
+        standardize: bool | str = "auto",
+        n_components: int | None = None,
+        reduction: str = "optimize",
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.mu = mu
+        self.regularization = regularization
+        self.n_passes = n_passes
+        self.standardize = standardize
+        self.n_components = n_components
+        self.reduction = reduction
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the metric from rows and their class labels."""
+        self._fit_metric(*self._check_training(X, y))
+        return self
+
+
+class LMNNClassifier(NeighborClassifier, _LinearLMNN):
+    """`LMNN` followed by a nearest-neighbour decision. It has all of `LMNN`'s parameters too.
+
+    Parameters
+    ----------
+    rule : {"knn", "energy"}, default="knn"
+        A vote among `n_neighbors` rows, in which a tie drops the farthest, or the label that adds
+        least to the LMNN loss. This and the next three can be changed without refitting.
+    energy_margin : float, default=0.0
+        The margin for a new row's own impostors: 1 in the paper, 0 in its authors' code.
+    energy_targets : {"learned", "euclidean"}, default="learned"
+        The metric that picks a new row's targets.
+    search : {"auto", "ball-tree", "brute"}, default="auto"
+        How `predict` finds neighbours. All are exact.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, sorted.
+    X_fit_, codes_ : ndarray
+        The training rows, and the index of each one's label in `classes_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> LMNNClassifier(rule="energy").fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+    True
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 3,
+        *,
+        rule: str = "knn",
+        energy_margin: float = 0.0,
+        energy_targets: str = "learned",
+        search: str = "auto",
+        mu: float = 0.5,
+        regularization: float | str = "auto",
+        n_passes: int | str = "auto",
+        standardize: bool | str = "auto",
+        n_components: int | None = None,
+        reduction: str = "optimize",
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.rule = rule
+        self.energy_margin = energy_margin
+        self.energy_targets = energy_targets
+        self.search = search
+        self.mu = mu
+        self.regularization = regularization
+        self.n_passes = n_passes
+        self.standardize = standardize
+        self.n_components = n_components
+        self.reduction = reduction
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the metric and keep the training rows."""
+        self._check_rule()
+        training = self._check_training(X, y)
+        self._fit_metric(*training)
+        self._remember(*training)
+        return self

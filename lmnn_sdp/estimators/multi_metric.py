@@ -1,0 +1,126 @@
+"""Multi-metric LMNN as a scikit-learn classifier."""
+
+from numbers import Integral
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import check_integer, check_real, encode_labels
+from lmnn_sdp.result import MultiMetricResult
+
+from ._lmnn_base import NeighborClassifier, open_values
+from ._tuning import POOLINGS
+
+
+class MultiMetricLMNN(NeighborClassifier):
+    """A nearest-neighbour classifier with one metric for each part of the training rows.
+
+    A single metric is learned first, as by `LMNN`. Its last pass gives the targets and the start
+    of one program over all the metrics. Parameters not listed are those of `LMNNClassifier`.
+
+    Parameters
+    ----------
+    partition : "classes", int or array-like of shape (n_samples,), default="classes"
+        One metric for each class, for each of that many k-means parts, or for each given part.
+    pooling : float in [0, 1] or "auto", default="auto"
+        How far each part's pull term is replaced by that of all rows. 0 is the paper's program,
+        which overfits where a part has few rows for its features.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (parts, rank, n_features)
+        The distance to training row b uses ``components_[result_.partition[b]]``.
+    pooling_ : float
+        The pooling used.
+    result_, regularization_, n_passes_, scale_, n_iter_, classes_, X_fit_, codes_
+        As in `LMNNClassifier`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = MultiMetricLMNN().fit(X[::2], y[::2])
+    >>> model.get_mahalanobis_matrix().shape, model.score(X[1::2], y[1::2]) > 0.9
+    ((3, 4, 4), True)
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 3,
+        *,
+        partition: str | int | ArrayLike = "classes",
+        pooling: float | str = "auto",
+        rule: str = "knn",
+        energy_margin: float = 0.0,
+        energy_targets: str = "learned",
+        search: str = "auto",
+        mu: float = 0.5,
+        regularization: float | str = "auto",
+        n_passes: int | str = "auto",
+        standardize: bool | str = "auto",
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.partition = partition
+        self.pooling = pooling
+        self.rule = rule
+        self.energy_margin = energy_margin
+        self.energy_targets = energy_targets
+        self.search = search
+        self.mu = mu
+        self.regularization = regularization
+        self.n_passes = n_passes
+        self.standardize = standardize
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the metrics and keep the training rows."""
+        self._check_rule()
+        rows, classes, codes = self._check_training(X, y)
+        result, self.scale_ = self._learn(
+            rows,
+            classes,
+            codes,
+            standardize=self.standardize,
+            poolings=open_values("pooling", self.pooling, POOLINGS, check_real, 0, 1, "[]"),
+            partition=self._check_partition(len(rows)),
+        )
+        self.result_, self.components_ = result, result.L
+        self.pooling_ = cast(MultiMetricResult, result).pooling
+        self._remember(rows, classes, codes)
+        return self
+
+    def get_mahalanobis_matrix(self) -> Floats:
+        """One matrix M for each part, of shape (parts, n_features, n_features)."""
+        check_is_fitted(self)
+        return self.result_.M
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    def _check_partition(self, n_rows: int) -> Any:
+        """Refuse a bad partition now, not after the single metric has been learned."""
+        partition: Any = self.partition
+        if np.ndim(partition):
+            return encode_labels(partition, n_rows, "partition")[1]
+        if isinstance(partition, Integral):
+            return check_integer("partition", partition, 1, n_rows)
+        if partition != "classes":
+            raise ValueError(
+                'partition must be "classes", a number of k-means parts, or one part for each '
+                f"row, not {partition!r}."
+            )
+        return partition

@@ -1,0 +1,192 @@
+"""Kernel LMNN: M = Phi' A Phi, where Phi holds the training rows in the kernel's feature space.
+
+With k_a the column of the kernel matrix K for row a, and D_ab = (k_a - k_b)' A (k_a - k_b):
+
+    minimise  (1 - mu) (sum_ij D_ij + penalty tr(AK)) + mu sum_ijl [1 + D_ij - D_il]+
+    over      A PSD
+
+where j runs over the targets of i, and l over the rows of other classes. This is linear LMNN on
+the rows' kernel-PCA coordinates, so its solvers and its proof carry over. `penalty` is
+`regularization` x the targets' summed squared distance in feature space / the number of
+coordinates. With landmarks, Phi holds only those rows, and the proof is for that program.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import MAX_FEATURES, check_features, check_integer, check_real
+from lmnn_sdp.linalg import NULL_RATIO
+from lmnn_sdp.result import LMNNResult
+
+Kernel = str | Callable[..., Any]
+
+# Kernel values held at once while mapping rows.
+BLOCK_ENTRIES = 10_000_000
+# Coordinates of all rows that are held while solving (2 GB).
+MAX_COORDINATES = 250_000_000
+# Asymmetry or a negative eigenvalue past this share is not rounding, even in float32.
+ROUNDING = 1e-5
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class KernelMap:
+    """Coordinates in which a kernel's feature space is Euclidean, on the span of the landmarks.
+
+    `landmarks` holds rows, or for a precomputed kernel their indices.
+    """
+
+    kernel: Kernel
+    gamma: float | None
+    degree: float
+    coef0: float
+    n_features: int
+    landmarks: np.ndarray
+    basis: Floats
+
+    def coordinates(self, X: ArrayLike) -> Floats:
+        """The rows' kernel-PCA coordinates, on which the program is linear LMNN."""
+        return self._apply(X, self.basis)
+
+    def _apply(self, X: ArrayLike, weights: Floats) -> Floats:
+        rows = check_features(X, self.n_features)
+        step = max(1, BLOCK_ENTRIES // len(self.landmarks))
+        blocks = np.split(rows, range(step, len(rows), step))
+        return np.vstack([self._values(block) @ weights for block in blocks])
+
+    def _values(self, X: Floats) -> Floats:
+        """The kernel between each row and each landmark."""
+        from sklearn.metrics import pairwise_kernels
+
+        landmarks = self.landmarks
+        if self.kernel == "precomputed":
+            return X[:, landmarks]
+        if self.kernel == "rbf":
+            # Its distances come from dot products, which a large offset would swamp.
+            X, landmarks = X - landmarks[0], landmarks - landmarks[0]
+        if not callable(self.kernel):
+            settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+            given = {name: value for name, value in settings.items() if value is not None}
+            # The chi-squared kernels refuse read-only arrays.
+            values = pairwise_kernels(
+                X.copy(), landmarks.copy(), self.kernel, filter_params=True, **given
+            )
+        elif _takes_matrices(self.kernel, landmarks):
+            values = np.asarray(self.kernel(X, landmarks), dtype=float)
+        else:
+            values = pairwise_kernels(X, landmarks, self.kernel)
+        if not np.isfinite(values).all():
+            raise ValueError("The kernel gave NaN or infinity: rescale X or change its settings.")
+        return values
+
+    def _attach(self, linear: Any) -> "KernelResult":
+        """The result of linear LMNN on the coordinates, as a result that maps new rows."""
+        parts = (linear, LMNNResult), (self, KernelMap)
+        return KernelResult(**{f.name: getattr(x, f.name) for x, cls in parts for f in fields(cls)})
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class KernelResult(LMNNResult, KernelMap):
+    """An LMNN result whose `L` and `M` act on ``coordinates(X)``, the kernel-PCA coordinates."""
+
+    @property
+    def A(self) -> Floats:
+        """The metric on kernel values: D(a, b) = (k_a - k_b)' A (k_a - k_b), over `landmarks`."""
+        weights = self.basis @ self.L.T
+        return weights @ weights.T
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Map rows; for a precomputed kernel, pass their kernel values with the training rows."""
+        return self._apply(X, self.basis @ self.L.T)
+
+
+def fit_kernel_map(
+    X: Floats,
+    kernel: Kernel,
+    gamma: float | str | None,
+    degree: float,
+    coef0: float,
+    n_landmarks: int | None,
+    random_state: Any,
+) -> KernelMap:
+    """Check the kernel's settings, draw the landmarks, and find the coordinates."""
+    from sklearn.metrics.pairwise import kernel_metrics
+
+    n, d = X.shape
+    names = sorted([*kernel_metrics(), "precomputed"])
+    if not callable(kernel) and not (isinstance(kernel, str) and kernel in names):
+        raise ValueError(f"kernel must be a function or one of {names}, not {kernel!r}.")
+    if kernel == "precomputed" and n != d:
+        raise ValueError(f"A precomputed kernel must be a square matrix, not of shape {X.shape}.")
+    if gamma == "scale":
+        gamma = 1 / (float(X.var(axis=0).sum()) or 1.0)
+    settings: dict[str, Any] = {
+        "kernel": kernel,
+        "gamma": None if gamma is None else check_real("gamma", gamma, 0, ends="()"),
+        "degree": check_real("degree", degree, 1),
+        "coef0": check_real("coef0", coef0, -np.inf, ends="()"),
+        "n_features": d,
+    }
+    wanted = np.inf if n_landmarks is None else check_integer("n_landmarks", n_landmarks, 2)
+    if kernel == "linear" and d <= min(wanted, MAX_FEATURES):
+        # The columns are this kernel's features: exact for any n, and nothing is squared.
+        return KernelMap(landmarks=np.eye(d), basis=np.eye(d), **settings)
+    rows = _draw_landmarks(n, int(min(wanted, n)), random_state)
+    landmarks = rows if kernel == "precomputed" else X[rows]
+    K = KernelMap(landmarks=landmarks, basis=np.empty(0), **settings)._values(X[rows])
+    return KernelMap(landmarks=landmarks, basis=_principal_basis(K), **settings)
+
+
+def target_space(kernel_map: KernelMap, X: Floats, coordinates: Floats) -> Floats:
+    """Where to look for the nearest rows in feature space.
+
+    Two kernels rank neighbours as X does, and X has no rounding to break its ties.
+    """
+    return X if kernel_map.kernel in ("linear", "rbf") else coordinates
+
+
+def _draw_landmarks(n: int, count: int, random_state: Any) -> Ints:
+    from sklearn.utils import check_random_state
+
+    limit = min(MAX_FEATURES, MAX_COORDINATES // n)
+    if count > limit:
+        raise ValueError(
+            f"A kernel between {n:,} rows and {count:,} landmarks is above the limit of "
+            f"{limit:,} landmarks for that many rows. Pass n_landmarks={min(300, limit)} or so."
+        )
+    return np.sort(check_random_state(random_state).permutation(n)[:count])
+
+
+def _principal_basis(K: Floats) -> Floats:
+    """B such that the rows of KB have the kernel's distances."""
+    size = np.abs(K).max()
+    if np.abs(K - K.T).max() > ROUNDING * size:
+        raise ValueError("The kernel matrix is not symmetric.")
+    centred = K - K.mean(axis=0)
+    centred -= centred.mean(axis=1, keepdims=True)
+    values, vectors = np.linalg.eigh(centred)
+    noise = len(K) * np.finfo(float).eps * size
+    kept = np.flatnonzero(values > max(NULL_RATIO * values[-1], noise))[::-1]
+    if len(kept) == 0:
+        raise ValueError("The kernel cannot tell the rows apart: rescale X or change its settings.")
+    if -values[0] > max(ROUNDING * values[-1], noise):
+        warnings.warn(
+            f"The kernel is not positive semidefinite (eigenvalues {values[0]:.3g} to "
+            f"{values[-1]:.3g}). Only its positive part is used.",
+            stacklevel=4,
+        )
+    basis = vectors[:, kept] / np.sqrt(values[kept])
+    return basis - basis.mean(axis=0)
+
+
+def _takes_matrices(kernel: Callable[..., Any], rows: Floats) -> bool:
+    """scikit-learn has both conventions: SVC passes two matrices, and KernelPCA two rows."""
+    try:
+        return np.shape(kernel(rows[[0, 0]], rows[[0, 0, 0]])) == (2, 3)
+    except (ValueError, TypeError, IndexError):
+        return False

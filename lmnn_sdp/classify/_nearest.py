@@ -8,8 +8,9 @@ from lmnn_sdp.linalg import squared_norms
 
 SEARCHES = ("auto", "ball-tree", "brute")
 # A tree prunes well only in few dimensions, and needs enough rows to repay building it.
-TREE_MAX_FEATURES = 6
+TREE_MAX_FEATURES = 4
 TREE_MIN_ROWS = 5_000
+TREE_MIN_QUERIES = 500
 # Entries of the differences held at once: memory against the number of calls.
 BLOCK_ENTRIES = 4_000_000
 # Up to this many entries, ranking every row is quicker than setting up an index.
@@ -26,8 +27,8 @@ def nearest_rows(pool: Floats, queries: Floats, k: int, search: str) -> tuple[In
         return rows, np.take_along_axis(distances, rows, axis=1)
 
     if search == "auto":
-        few_features = d <= TREE_MAX_FEATURES and min(n, len(queries)) >= TREE_MIN_ROWS
-        search = "ball-tree" if few_features else "brute"
+        pays = d <= TREE_MAX_FEATURES and n >= TREE_MIN_ROWS and len(queries) >= TREE_MIN_QUERIES
+        search = "ball-tree" if pays else "brute"
     centre = pool.mean(axis=0)
     centred = queries - centre
     index = NearestNeighbors(algorithm=search.replace("-", "_")).fit(pool - centre)

@@ -156,7 +156,7 @@ def _scalings(standardize: bool | str, X: Floats, strength_is_open: bool) -> tup
     check_option("standardize", standardize, ("auto", True, False))
     if standardize != "auto":
         return (bool(standardize),)
-    # A strength means something only for one scaling, so a given strength keeps the columns as given.
+    # A strength means something only for one scaling, so a given one keeps the columns as they are.
     spread = column_spread(X)[np.ptp(X, axis=0) > 0]
     differ = len(spread) > 0 and spread.max() > SAME_SCALE * spread.min()
     return (False, True) if strength_is_open and differ else (False,)

@@ -1,4 +1,4 @@
-"""The search for an LMNN estimator's settings: downhill in held-out error, one setting at a time."""
+"""The search for an LMNN estimator's settings: downhill in held-out error, one at a time."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,0 +1,124 @@
+"""The triplets that a solver holds in memory, as (row, impostor) pairs times target slots."""
+
+from functools import cached_property
+
+import numpy as np
+
+from lmnn_sdp._threads import parallel_map
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.neighbors.layout import cross_product, padded, product
+from lmnn_sdp.neighbors.pairs import (
+    laplacian_product,
+    match_within_rows,
+    pair_distances,
+    row_of_each,
+)
+from lmnn_sdp.neighbors.rows import Rows
+
+
+class Points:
+    """Whitened copies of rows, stacked part by part; `blocks[c]` are those for part c's metric."""
+
+    def __init__(self, X: Floats, blocks: list[slice]) -> None:
+        self.blocks, self.width = blocks, X.shape[1]
+        self.X = X if X.shape[1] % 8 == 0 else padded(X)
+
+    @cached_property
+    def _single(self) -> Floats:
+        return self.X.astype(np.float32)
+
+    def _as(self, dtype: np.dtype) -> Floats:
+        return (self._single if dtype == np.float32 else self.X)[:, : self.width]
+
+    def mapped(self, L: Floats) -> Floats:
+        """Each point under its part's map, `padded`, in the precision of L."""
+        X, maps = self._as(L.dtype), padded(L.swapaxes(1, 2), L.dtype)
+        if len(maps) == 1:
+            return product(X, maps[0])
+        Z = np.empty((len(X), maps.shape[2]), L.dtype)
+        parallel_map(
+            lambda c: np.matmul(X[self.blocks[c]], maps[c], out=Z[self.blocks[c]]), range(len(L))
+        )
+        return Z
+
+    def moments(self, Y: Floats) -> Floats:
+        """Y'X for each part."""
+        X = self._as(Y.dtype)
+        if len(self.blocks) == 1:
+            return cross_product(Y, X)[None]
+        return np.stack(parallel_map(lambda block: Y[block].T @ X[block], self.blocks))
+
+
+class WorkingSet:
+    """Row i's impostors are `impostors[starts[i]:starts[i + 1]]`. Weights have shape (pairs, k).
+
+    `far` (2, pairs) and `near` (2, n, k) give the ends of impostor and target pairs as indices
+    into `points`. A missing target has `near` -1.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        targets: Ints,
+        starts: Ints,
+        impostors: Ints,
+        geometry: "Points | tuple[Ints, Floats]",
+    ) -> None:
+        """`geometry` is all the points under one metric, or (each row's part, each part's W)."""
+        self.compiled, self.targets = rows.compiled, targets
+        self.starts, self.impostors, self.anchors = starts, impostors, row_of_each(starts)
+        owners = np.where(targets >= 0, np.arange(len(targets))[:, None], -1)
+        self.near = np.stack([owners, targets]).astype(np.int32)
+        self.far = self.anchors, self.impostors
+        self.points = geometry if isinstance(geometry, Points) else self._lift(rows, *geometry)
+
+    def __len__(self) -> int:
+        return len(self.impostors)
+
+    def _lift(self, rows: Rows, parts: Ints, W: Floats) -> Points:
+        """Give each part its own copy of just the rows that its metric is applied to."""
+        valid = self.targets >= 0
+        ends = [(parts[b], a, b) for a, b in (self.far, self.near[:, valid])]
+        used = np.zeros((len(W), len(parts)), bool)
+        for part, a, b in ends:
+            used[part, a] = used[part, b] = True
+        index = (np.cumsum(used, dtype=np.int32) - 1).reshape(used.shape)
+        self.far, self.near[:, valid] = ((index[part, a], index[part, b]) for part, a, b in ends)
+        edges = [0, *np.cumsum(used.sum(axis=1)).tolist()]
+        blocks = [slice(*edges[c : c + 2]) for c in range(len(W))]
+        X = np.empty((edges[-1], W.shape[2]))
+        parallel_map(
+            lambda c: np.matmul(rows.centred[used[c]], W[c], out=X[blocks[c]]), range(len(W))
+        )
+        return Points(X, blocks)
+
+    def margins(self, Z: Floats) -> Floats:
+        """1 + each target's distance, or -inf, for `points` mapped to Z."""
+        a, b = self.near.reshape(2, -1).clip(0)
+        distances = pair_distances(Z, Z, a, b, self.compiled).reshape(self.targets.shape)
+        return np.where(self.targets >= 0, 1 + distances, -np.inf)
+
+    def slacks(self, Z: Floats) -> Floats:
+        """1 + D(i, j) - D(i, l): positive where a triplet is active."""
+        slacks = self.margins(Z).take(self.anchors, axis=0)
+        slacks -= pair_distances(Z, Z, *self.far, self.compiled)[:, None]
+        return slacks
+
+    def pushed(self, Z: Floats, weights: Floats) -> Floats:
+        """Y with Z'Y = sum of weight (far far' - near near'), the differences taken in Z."""
+        n = len(self.targets)
+        pulls = np.stack([np.bincount(self.anchors, slot, n) for slot in weights.T], axis=1)
+        totals = weights.astype(Z.dtype, copy=False) @ np.ones(weights.shape[1], Z.dtype)
+        a, b = (np.append(far, near.clip(0)) for far, near in zip(self.far, self.near, strict=True))
+        return laplacian_product(Z, a, b, np.append(totals, -pulls.astype(Z.dtype)), self.compiled)
+
+    def gram(self, weights: Floats) -> Floats:
+        """G(weights) for each part, in float64."""
+        G = self.points.moments(self.pushed(self.points.X, weights))[:, : self.points.width]
+        return (G + G.swapaxes(1, 2)) / 2
+
+    def places_in(self, other: "WorkingSet") -> Ints:
+        """Where each pair stands in `other`, or -1."""
+        return match_within_rows(
+            self.starts, self.impostors, other.starts, other.impostors, self.compiled
+        )

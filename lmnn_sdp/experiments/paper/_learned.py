@@ -88,7 +88,7 @@ def pola(trial: Trial) -> Outcome:
 
 
 def kernel_lmnn(trial: Trial) -> Outcome:
-    model = lmnn_sdp.KernelLMNN(kernel="rbf", n_landmarks=KERNEL_LANDMARKS, random_state=0)
+    model = lmnn_sdp.KernelLMNN(kernel="rbf", n_landmarks=KERNEL_LANDMARKS, n_passes=1)
     return _fitted(trial, model, KERNEL_ROWS)
 
 

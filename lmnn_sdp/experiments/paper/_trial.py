@@ -16,6 +16,7 @@ import lmnn_sdp
 from ..._types import Floats, Ints
 from ...classify import knn_predict
 from ...estimators._selection import soft_errors
+from ...neighbors.targets import find_targets
 from ...result import LMNNResult
 from ..datasets import Split, _mapped, _reduced, load_split
 
@@ -128,7 +129,6 @@ class Validation:
 
 def passes(X: Floats, y: Ints, first: LMNNResult, limit: int) -> Iterator[LMNNResult]:
     """Up to `limit` passes from `first` on, each with targets picked by the last one's metric."""
-    from ...neighbors.targets import find_targets
 
     def endless(result: LMNNResult) -> Iterator[LMNNResult]:
         while True:

@@ -1,0 +1,85 @@
+"""Figures 4, 5 and 8, on olivetti and mnist."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import lmnn_sdp
+
+from ..._types import Floats
+from ...classify._reference import Reference
+from ..datasets import _arrays, _principal_components
+from ._style import COLOURS, MARKERS, bare, canvas, ellipse
+from ._trial import Trial, subsample
+
+COLUMNS = 10
+DIGIT_ROWS = 10_000
+ELLIPSE_DIGITS = (0, 1, 2, 4)
+ELLIPSE_ROWS = 1_000
+
+
+def faces() -> Figure:
+    trial = Trial("olivetti", 0)
+    title = "Figure 4. Faces whose nearest neighbour LMNN corrects"
+    figure = _corrected(trial, trial.lmnn.result.L, title, "gray")
+    figure.supxlabel("Images: Olivetti Research Laboratory, Cambridge", size="small")
+    return figure
+
+
+def digits() -> Figure:
+    trial = Trial("mnist", 0)
+    result = lmnn_sdp.solve_lmnn(*subsample(trial.data, DIGIT_ROWS), verbose=False)
+    title = "Figure 5. Digits whose nearest neighbour LMNN corrects"
+    figure = _corrected(trial, result.L, title, "gray_r")
+    note = f"Metric learned on {DIGIT_ROWS:,} rows. Images: MNIST (LeCun, Cortes, Burges), deskewed"
+    figure.supxlabel(note, size="small")
+    return figure
+
+
+def _corrected(trial: Trial, L: Floats, title: str, shades: str) -> Figure:
+    """The first test images whose nearest training image is wrong before and right after."""
+    data, images = trial.data, trial.unreduced
+    before, after = (
+        Reference(data.X_train, metric, None, "auto").nearest(data.X_test, 1)[0][:, 0]
+        for metric in (None, L)
+    )
+    was_wrong, is_wrong = (data.y_train[rows] != data.y_test for rows in (before, after))
+    corrected = np.flatnonzero(was_wrong & ~is_wrong)
+    shown = corrected[:COLUMNS]
+    rows = {
+        "test image": images.X_test[shown],
+        "nearest before": images.X_train[before[shown]],
+        "nearest after": images.X_train[after[shown]],
+    }
+    counts = f"{len(corrected)} corrected and {np.sum(is_wrong & ~was_wrong)} made wrong"
+    title = f"{title}\n({counts}, of {len(was_wrong):,} test images)"
+    columns = max(len(shown), 1)
+    figure, axes = canvas(title, (max(columns + 1, 7), 4.6), 3, columns, squeeze=False)
+    shape = _arrays(trial.dataset)["image_shape"]
+    for line, (label, pixels) in zip(axes, rows.items(), strict=True):
+        line[0].set_ylabel(label)
+        for ax, image in zip(line, pixels, strict=False):
+            ax.imshow(image.reshape(shape), cmap=shades, vmin=0, vmax=255)
+            ax.set(xticks=[], yticks=[], frame_on=False)
+    return figure
+
+
+def digit_metrics() -> Figure:
+    data = Trial("mnist", 0).unreduced
+    kept = np.isin(data.y_train, ELLIPSE_DIGITS)
+    data = data._replace(X_train=data.X_train[kept], y_train=data.y_train[kept])
+    X, y = subsample(_principal_components(data, 2), ELLIPSE_ROWS)
+    result = lmnn_sdp.solve_multi_metric_lmnn(X, y, partition="classes", verbose=False)
+
+    title = f"Figure 8. One metric a digit, in two principal components ({len(y):,} rows)"
+    figure, ax = canvas(title, (7.5, 6.4))
+    # One radius for all, so that sizes can be compared.
+    radius = 0.4 * X.std() * np.median(np.linalg.eigvalsh(result.M)) ** 0.5
+    for digit, M, colour, marker in zip(ELLIPSE_DIGITS, result.M, COLOURS, MARKERS, strict=False):
+        rows = X[y == digit]
+        ax.scatter(*rows.T, c=colour, marker=marker, s=12, alpha=0.5, lw=0, label=f"digit {digit}")
+        ellipse(ax, rows.mean(axis=0), M, radius, color="k", lw=1.5)
+        ax.text(*rows.mean(axis=0), str(digit), ha="center", va="center", weight="bold")
+    bare(ax)
+    key = "Each ellipse holds the points at one distance from its class's mean"
+    figure.legend(loc="outside lower center", ncols=4, markerscale=2, title=key)
+    return figure

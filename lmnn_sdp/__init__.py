@@ -8,10 +8,15 @@ from .result import Interrupted, Result, Status
 if TYPE_CHECKING:
     from .api.kernel import solve_kernel_lmnn
     from .api.lmnn import solve_lmnn
+    from .api.mmc import MMCResult, mmc_model, solve_mmc
+    from .api.pola import POLAResult, pola_model, solve_pola
     from .classify import energy_predict, knn_predict
     from .estimators.kernel import KernelLMNN
     from .estimators.lmnn import LMNN, LMNNClassifier
+    from .estimators.mmc import MMC
     from .estimators.multi_metric import MultiMetricLMNN
+    from .estimators.pola import POLA
+    from .estimators.rca import RCA
     from .problems.kernel import KernelResult
 
 __version__ = "0.1.0"
@@ -22,26 +27,44 @@ _HOMES = {
     "KernelResult": "problems.kernel",
     "LMNN": "estimators.lmnn",
     "LMNNClassifier": "estimators.lmnn",
+    "MMC": "estimators.mmc",
+    "MMCResult": "api.mmc",
     "MultiMetricLMNN": "estimators.multi_metric",
+    "POLA": "estimators.pola",
+    "POLAResult": "api.pola",
+    "RCA": "estimators.rca",
     "energy_predict": "classify",
     "knn_predict": "classify",
+    "mmc_model": "api.mmc",
+    "pola_model": "api.pola",
     "solve_kernel_lmnn": "api.kernel",
     "solve_lmnn": "api.lmnn",
+    "solve_mmc": "api.mmc",
+    "solve_pola": "api.pola",
 }
 
 __all__ = [
     "LMNN",
+    "MMC",
+    "POLA",
+    "RCA",
     "Interrupted",
     "KernelLMNN",
     "KernelResult",
     "LMNNClassifier",
+    "MMCResult",
     "MultiMetricLMNN",
+    "POLAResult",
     "Result",
     "Status",
     "energy_predict",
     "knn_predict",
+    "mmc_model",
+    "pola_model",
     "solve_kernel_lmnn",
     "solve_lmnn",
+    "solve_mmc",
+    "solve_pola",
 ]
 
 

@@ -1,0 +1,136 @@
+"""MMC as a scikit-learn transformer."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import check_width
+from lmnn_sdp.api.mmc import MMCResult, solve_mmc
+from lmnn_sdp.problems.mmc import MMCProblem, UnboundedError
+from lmnn_sdp.problems.pairs import Pairs
+
+from ._pairs import Clock, PairLearner, as_arguments, choose_on_pairs
+
+# What "auto" tries besides 0; the first is the fallback. More values cost one solve a fold each.
+STRENGTHS = (0.1, 0.01, 1.0, 10.0, 100.0)
+
+
+class MMC(PairLearner):
+    """Mahalanobis metric for clustering: similar pairs close, dissimilar pairs spread out.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Keep this many leading outputs. The default is the rank of the learned metric.
+    diagonal : bool, default=False
+        Learn one weight a feature.
+    regularization : float or "auto", default="auto"
+        The unit-free trace penalty of `solve_mmc`, or "auto" to choose it on held-out data.
+    solver, tol, max_iter, verbose
+        As in `solve_mmc`.
+    max_time : float, optional
+        Seconds for the whole of `fit`. The choice of `regularization` takes at most half.
+    random_state : int, RandomState or None, default=0
+        Decides what is held out.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The map L, in the units of X, by falling output variance and with fixed signs.
+    result_ : MMCResult
+        The final solve, with its proof.
+    regularization_ : float
+        The strength used.
+    n_iter_ : int
+        Records in ``result_.history``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> MMC(n_components=2).fit_transform(X, y).shape
+    (150, 2)
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        diagonal: bool = False,
+        regularization: float | str = "auto",
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.diagonal = diagonal
+        self.regularization = regularization
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        similar: ArrayLike | None = None,
+        dissimilar: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from class labels `y`, or from `similar` and `dissimilar` pairs of row indices."""
+        clock = Clock(self.max_time)
+        X, pairs = self._check_pairs(X, y, similar, dissimilar)
+        check_width(X)
+        n_components = self._check_n_components(X.shape[1])
+        strength: Any = self.regularization
+        if strength == "auto":
+            strength = self._choose(X, pairs, clock)
+        self.result_ = self._solve(
+            X, pairs, strength, solver=self.solver, max_time=clock.left(), verbose=self.verbose
+        )
+        self.regularization_, self.n_iter_ = float(strength), len(self.result_.history)
+        if self.diagonal:
+            # Rotating the outputs would mix the features that a diagonal metric keeps apart.
+            L = self.result_.L[:n_components]
+            self.components_ = np.pad(L, ((0, (n_components or len(L)) - len(L)), (0, 0)))
+        else:
+            self._set_components(self.result_.L, X)
+        return self
+
+    def _solve(self, X: Floats, pairs: Pairs, strength: float, **options: Any) -> MMCResult:
+        return solve_mmc(
+            X,
+            **as_arguments(pairs),
+            diagonal=self.diagonal,
+            regularization=strength,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            **options,
+        )
+
+    def _choose(self, X: Floats, pairs: Pairs, clock: Clock) -> float:
+        strengths = list(STRENGTHS)
+        with suppress(UnboundedError):
+            MMCProblem(X, pairs, self.diagonal)
+            strengths.insert(1, 0.0)
+
+        def learn(rows: Floats, training: Pairs) -> Iterator[Floats]:
+            # A trial that is unbounded or out of time ties with the one before, and so loses.
+            L = np.eye(rows.shape[1])
+            for strength in strengths:
+                if seconds := clock.left(trial=True):
+                    with suppress(UnboundedError):
+                        L = self._solve(rows, training, strength, max_time=seconds, verbose=False).L
+                yield L
+
+        return choose_on_pairs(strengths, learn, X, pairs, self.random_state)

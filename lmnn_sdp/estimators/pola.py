@@ -1,0 +1,225 @@
+"""POLA as a scikit-learn transformer, in batch and online."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import check_integer, check_real, check_width, encode_labels
+from lmnn_sdp.api.pola import POLAResult, solve_pola
+from lmnn_sdp.linalg import NULL_RATIO, psd_factor
+from lmnn_sdp.problems.pairs import ClassPairs, ListedPairs, Pairs, check_pairs
+from lmnn_sdp.solvers import pola_online
+
+from ._pairs import Clock, PairLearner, as_arguments, choose_on_pairs
+
+# "auto" tries this many values of C, in units of 1 / (squared distance)², from the first to the
+# second. Higher fits harder and takes longer.
+N_CANDIDATES, LOWEST_C, HIGHEST_C = 4, 0.03, 3.0
+# The gap at which a trial's metric is good enough to be compared.
+TRIAL_TOL = 1e-2
+# A guess at how far a solve lowers the objective: too high wastes accuracy, too low a second solve.
+OBJECTIVE_FALL = 30.0
+
+
+class POLA(PairLearner):
+    """Pseudo-metric online learning: a metric and a threshold that part pairs by a margin.
+
+    `fit` solves the batch program of `solve_pola`; `partial_fit` runs the online algorithm.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Keep this many leading outputs. The default is the rank of the learned metric.
+    C : float or "auto", default="auto"
+        The weight of the hinge losses. "auto" chooses it on held-out data, among values that suit
+        the units of X. In `partial_fit`, "auto" means the value that `fit` chose, or else 1.
+    max_pairs : int or None, default=10_000
+        The most similar pairs, and the most dissimilar pairs, drawn from labels. None takes all.
+    solver, max_iter, verbose
+        As in `solve_pola`.
+    tol : float, default=1e-3
+        The gap at which to stop, relative to the objective even where that is below 1.
+    max_time : float, optional
+        Seconds for the whole of `fit`. The choice of `C` takes at most half.
+    random_state : int, RandomState or None, default=0
+        Decides which pairs are drawn, their order, and what is held out.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The map L, in the units of X, by falling output variance and with fixed signs.
+    L_ : ndarray of shape (rank, n_features)
+        The map before it is cut to `n_components`.
+    threshold_ : float
+        A pair whose squared distance under `L_` is below this is predicted to be similar.
+    result_ : POLAResult
+        The final solve of `fit`, with its pairs and its proof. `partial_fit` removes it.
+    C_ : float
+        The weight used.
+    n_iter_ : int
+        Records in ``result_.history``, plus calls to `partial_fit`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> POLA(n_components=2, C=1.0).fit_transform(X, y).shape
+    (150, 2)
+    >>> online = POLA(n_components=2)
+    >>> for start in range(10):
+    ...     _ = online.partial_fit(X[start::10], y[start::10])
+    >>> online.transform(X).shape
+    (150, 2)
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        C: float | str = "auto",
+        max_pairs: int | None = 10_000,
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.C = C
+        self.max_pairs = max_pairs
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        similar: ArrayLike | None = None,
+        dissimilar: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from class labels `y`, or from `similar` and `dissimilar` pairs of row indices."""
+        clock = Clock(self.max_time)
+        X, pairs = self._check_pairs(X, y, similar, dissimilar)
+        check_width(X)
+        self._check_n_components(X.shape[1])
+        check_real("tol", self.tol, 0, ends="()")
+        C = self._choose(X, pairs, clock) if self.C == "auto" else self.C
+        self.C_ = check_real("C", C, 0, ends="()")
+        self.result_ = self._solve(X, self._drawn(pairs), self.C_, clock)
+        self.n_iter_ = len(self.result_.history)
+        self._keep(self.result_.L, self.result_.threshold, X)
+        return self
+
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        similar: ArrayLike | None = None,
+        dissimilar: ArrayLike | None = None,
+    ) -> Self:
+        """Take one online step for each pair within this batch of rows, in random order.
+
+        A batch may hold pairs of one kind only. It continues from the last `fit` or `partial_fit`.
+        """
+        is_first = not hasattr(self, "L_")
+        X = self._check_rows(X, reset=is_first)
+        check_width(X)
+        self._check_n_components(X.shape[1])
+        C = getattr(self, "C_", 1.0) if self.C == "auto" else check_real("C", self.C, 0, ends="()")
+        pairs = self._batch_pairs(len(X), y, similar, dissimilar)
+        order = check_random_state(self.random_state).permutation(sum(pairs.counts))
+        signs = np.repeat([1.0, -1.0], pairs.counts)
+        M = np.zeros((X.shape[1],) * 2) if is_first else self.L_.T @ self.L_
+        threshold, _ = pola_online.update(
+            M, 1.0 if is_first else self.threshold_, X, np.vstack(pairs)[order], signs[order], C
+        )
+        vars(self).pop("result_", None)
+        self.C_, self.n_iter_ = C, 1 if is_first else self.n_iter_ + 1
+        self._keep(psd_factor(M, NULL_RATIO), threshold, X)
+        return self
+
+    def _keep(self, L: Floats, threshold: float, X: Floats) -> None:
+        self.L_: Floats = L
+        self.threshold_: float = threshold
+        self._set_components(L, X)
+
+    def _batch_pairs(self, n_rows: int, y: Any, similar: Any, dissimilar: Any) -> ListedPairs:
+        if (y is None) == (similar is None and dissimilar is None):
+            raise ValueError("Pass either the labels y, or similar= or dissimilar= index pairs.")
+        if y is not None:
+            return self._drawn(ClassPairs(encode_labels(y, n_rows)[1])).listed()
+        return ListedPairs(
+            *(
+                check_pairs(name, [] if given is None else given, n_rows, allow_empty=True)
+                for name, given in (("similar", similar), ("dissimilar", dissimilar))
+            )
+        )
+
+    def _drawn(self, pairs: Pairs) -> Pairs:
+        if self.max_pairs is None:
+            return pairs
+        limit = check_integer("max_pairs", self.max_pairs, 1)
+        if isinstance(pairs, ListedPairs) or max(pairs.counts) <= limit:
+            return pairs
+        return pairs.sample(limit, check_random_state(self.random_state))
+
+    def _solve(
+        self, X: Floats, pairs: Pairs, C: float, clock: Clock, trial: bool = False
+    ) -> POLAResult:
+        """A result's gap is absolute below an objective of 1, and in large units a useful C makes
+        the objective tiny. So `tol` is scaled by the objective, as that becomes known.
+        """
+        tol = max(self.tol, TRIAL_TOL) if trial else self.tol
+        result, size = None, min(2 * C * pairs.counts[1] / OBJECTIVE_FALL, 1.0)
+        while True:
+            result = solve_pola(
+                X,
+                **as_arguments(pairs),
+                C=C,
+                solver="auto" if trial else self.solver,
+                tol=tol * size,
+                max_iter=self.max_iter,
+                max_time=clock.left(trial),
+                warm_start=result,
+                random_state=self.random_state,
+                verbose=False if trial else self.verbose,
+            )
+            if result.status != "optimal" or result.gap <= tol * result.objective:
+                return result
+            size = max(result.lower_bound, result.objective / OBJECTIVE_FALL)
+
+    def _choose(self, X: Floats, pairs: Pairs, clock: Clock) -> float:
+        candidates = _candidates(X, pairs)
+
+        def learn(rows: Floats, training: Pairs) -> Iterator[Floats]:
+            # A trial that is out of time ties with the one before, and so loses.
+            L, drawn = np.eye(rows.shape[1]), self._drawn(training)
+            for C in candidates:
+                if clock.left(trial=True):
+                    L = self._solve(rows, drawn, C, clock, trial=True).L
+                yield L
+
+        return choose_on_pairs(candidates, learn, X, pairs, self.random_state)
+
+
+def _candidates(X: Floats, pairs: Pairs) -> list[float]:
+    """From a C that fits only the widest directions to one that also fits the typical direction."""
+    variances = np.linalg.eigvalsh(sum(pairs.scatters(X)) / sum(pairs.counts))
+    variances = variances[variances > np.finfo(float).eps * variances[-1]]
+    if len(variances) == 0:
+        return [1.0]
+    typical = min(len(variances) * np.median(variances), variances.sum())
+    return np.geomspace(
+        LOWEST_C / variances.sum() ** 2, HIGHEST_C / typical**2, N_CANDIDATES
+    ).tolist()

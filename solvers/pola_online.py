@@ -1,0 +1,65 @@
+"""POLA's online algorithm: project on one pair's constraint, then on the admissible set.
+
+It is not a method for the batch program, which only scores it. Its relaxation γ is 1 / (2C), the
+value at which a step is that of a squared hinge of weight C.
+"""
+
+import numpy as np
+from scipy.linalg import eigh
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.linalg import NULL_RATIO, psd_factor
+from lmnn_sdp.problems.pola import POLAProblem
+from lmnn_sdp.result import Status
+
+from .monitor import Monitor
+
+# Passes over the pairs when `max_iter` is not given.
+DEFAULT_PASSES = 10
+# Pairs between two looks at the clock.
+PAIRS_PER_CHECK = 100
+
+
+def update(
+    M: Floats, threshold: float, X: Floats, pairs: Ints, signs: Floats, C: float
+) -> tuple[float, Floats]:
+    """Take `pairs` in order, changing M in place. Returns the new threshold and each step."""
+    steps = np.zeros(len(pairs))
+    for index, ((a, b), sign) in enumerate(zip(pairs.tolist(), signs.tolist(), strict=True)):
+        v = X[a] - X[b]
+        loss = 1 - sign * (threshold - v @ M @ v)
+        if loss <= 0:
+            continue
+        steps[index] = step = loss / (1 + (v @ v) ** 2 + 1 / (2 * C))
+        M -= sign * step * np.outer(v, v)
+        threshold = max(threshold + sign * step, 1.0)
+        if sign > 0:
+            # Taking off a matrix of rank one leaves at most one negative eigenvalue.
+            (value,), vector = eigh(M, subset_by_index=(0, 0), check_finite=False)
+            M -= min(value, 0) * (vector @ vector.T)
+    return float(threshold), steps
+
+
+def solve(
+    problem: POLAProblem,
+    monitor: Monitor,
+    start: tuple[Floats, float, Floats],
+    random: np.random.RandomState,
+) -> Status | None:
+    """One iteration is a pass in random order. A pair's weight is the sum of its steps."""
+    M, threshold, weights = start[0].T @ start[0], start[1], start[2].copy()
+    while not monitor.done:
+        order = random.permutation(len(problem.pairs))
+        for first in range(0, len(order), PAIRS_PER_CHECK):
+            batch = order[first : first + PAIRS_PER_CHECK]
+            pairs, signs = problem.pairs[batch], problem.signs[batch]
+            threshold, steps = update(M, threshold, problem.X, pairs, signs, problem.C)
+            weights[batch] += steps
+            if monitor.done:
+                break
+        primal = psd_factor(M, NULL_RATIO), threshold
+        monitor.offer_primal(problem.objective(*primal), primal)
+        proof = problem.best_multiple(weights)
+        monitor.offer_dual(problem.lower_bound(proof), proof)
+        monitor.record()
+    return None

@@ -8,6 +8,8 @@ from .result import Interrupted, Result, Status
 if TYPE_CHECKING:
     from .api.kernel import solve_kernel_lmnn
     from .api.lmnn import solve_lmnn
+    from .api.model import lmnn_model
+    from .api.multi_metric import solve_multi_metric_lmnn
     from .api.mmc import MMCResult, mmc_model, solve_mmc
     from .api.pola import POLAResult, pola_model, solve_pola
     from .classify import energy_predict, knn_predict
@@ -38,7 +40,9 @@ _HOMES = {
     "mmc_model": "api.mmc",
     "pola_model": "api.pola",
     "solve_kernel_lmnn": "api.kernel",
+    "lmnn_model": "api.model",
     "solve_lmnn": "api.lmnn",
+    "solve_multi_metric_lmnn": "api.multi_metric",
     "solve_mmc": "api.mmc",
     "solve_pola": "api.pola",
 }
@@ -62,7 +66,9 @@ __all__ = [
     "mmc_model",
     "pola_model",
     "solve_kernel_lmnn",
+    "lmnn_model",
     "solve_lmnn",
+    "solve_multi_metric_lmnn",
     "solve_mmc",
     "solve_pola",
 ]

@@ -44,3 +44,30 @@ def canonical(L: Floats, X: Floats) -> Floats:
     Z = Z @ rotation
     signs = np.where(Z.max(axis=0) >= -Z.min(axis=0), 1.0, -1.0)
     return (rotation * signs).T @ L
+
+
+class Svec:
+    """Symmetric matrices as vectors of their upper triangles, scaled to keep inner products."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.rows, self.columns = np.triu_indices(width)
+        self.scale = np.where(self.rows == self.columns, 1.0, np.sqrt(2))
+
+    def pack(self, A: Floats) -> Floats:
+        return A[..., self.rows, self.columns] * self.scale
+
+    def unpack(self, a: Floats) -> Floats:
+        A = np.empty((self.width, self.width))
+        A[self.rows, self.columns] = A[self.columns, self.rows] = a / self.scale
+        return A
+
+    def outer(self, V: Floats) -> Floats:
+        """v v' for each row v."""
+        return V[:, self.rows] * V[:, self.columns] * self.scale
+
+    def congruence(self, R: Floats) -> Floats:
+        """The matrix of A -> R A R'."""
+        top, bottom = R[self.rows], R[self.columns]
+        T = top[:, self.rows] * bottom[:, self.columns] + top[:, self.columns] * bottom[:, self.rows]
+        return T * np.outer(self.scale, self.scale / 2)

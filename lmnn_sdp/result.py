@@ -62,6 +62,10 @@ class TripletDual:
         return arrays
 
     @property
+    def _is_built(self) -> bool:
+        return "_build" not in self.__dict__
+
+    @property
     def triplets(self) -> Ints:
         return self._arrays[0]
 

@@ -65,6 +65,12 @@ class Monitor:
         """Whether to stop. The first record is the start, and does not count as an iteration."""
         return self._limit() is not None
 
+    def stage(self, tol: float, max_iter: float = np.inf) -> "Monitor":
+        """A silent monitor, on the same clock, for a preliminary problem."""
+        stage = Monitor(tol, None, None, False)
+        stage.max_iter, stage.max_time = min(max_iter, self.max_iter), self.time_left
+        return stage
+
     def offer_primal(self, objective: float, primal: Any) -> None:
         if objective < self.objective:
             self.objective, self.primal = float(objective), primal

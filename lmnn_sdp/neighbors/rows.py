@@ -33,6 +33,7 @@ class Rows:
         self.places = np.empty_like(self.names)
         self.places[self.names] = np.arange(len(X))
         self.X = X[self.names]
+        self.remote: Callable[..., list[Any]] | None = None
 
     def __len__(self) -> int:
         return len(self.X)
@@ -47,7 +48,7 @@ class Rows:
 
     def spread(self, search: Callable[..., R], *args: Any) -> list[R]:
         """Run `search(rows, share, *args)` over shares that together cover a list of blocks."""
-        return [search(self, slice(None), *args)]
+        return self.remote(search, *args) if self.remote else [search(self, slice(None), *args)]
 
     def _order_by_region(self, X: Floats) -> None:
         from scipy.spatial import KDTree

@@ -12,6 +12,7 @@ feasible. With several metrics, M, P and G have one block a part, and C_ab lies 
 Solvers work with maps L of shape (parts, rank, width) in whitened coordinates, where P = I.
 """
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -81,7 +82,7 @@ class LMNNProblem:
         search: str = "auto",
     ) -> None:
         self.rows = rows = X if isinstance(X, Rows) else Rows(np.asarray(X, np.float64), codes)
-        self.mu, self.search = mu, search
+        self.mu, self.search, self.named_targets = mu, search, targets
         self.targets = np.where(targets >= 0, rows.places[targets], -1)[rows.names]
         self.parts = np.zeros(len(rows), int) if partition is None else partition[rows.names]
         with single_threaded_blas():
@@ -89,12 +90,35 @@ class LMNNProblem:
             frame = whitening(rows.centred, self.P, self.parts, regularization > 0)
         self.W, self.N = frame.W, frame.N
         self.pull = np.ones(self.W.shape[2])
+        self.all_pairs: WorkingSet | None = None
         self.budget = max(BUDGET_TRIPLETS, BUDGET_PER_ROW * len(rows)) / targets.shape[1]
 
     @cached_property
     def points(self) -> Points:
         """All rows, whitened by the first part's metric."""
         return Points(product(self.rows.centred, self.W[0]), [slice(None)])
+
+    def hold_all_pairs(self) -> None:
+        """Make every later working set the full program."""
+        self.all_pairs = self.survey(np.zeros((len(self.W), 1, self.W.shape[2])), 0.5).working_set
+
+    def sampled(self, step: int) -> "LMNNProblem":
+        """An estimate of this program from the triplets of every `step`-th row."""
+        targets = np.full_like(self.targets, -1)
+        targets[::step] = self.targets[::step]
+        return self._variant(targets=targets, P=self.P / step, W=self.W * np.sqrt(step))
+
+    def with_null_space(self) -> "LMNNProblem":
+        """The same program with the free directions among the solver's: they count toward rank."""
+        N = self.N / np.linalg.norm(self.rows.centred @ self.N, axis=1, keepdims=True)
+        W, pull = np.concatenate([self.W, N], axis=2), np.pad(self.pull, (0, N.shape[2]))
+        return self._variant(W=W, N=N[:, :, :0], pull=pull, all_pairs=None)
+
+    def _variant(self, **changes: object) -> "LMNNProblem":
+        variant = copy(self)
+        vars(variant).pop("points", None)
+        vars(variant).update(changes)
+        return variant
 
     def whitened(self, L: Floats) -> Floats:
         """Solver coordinates for one map, or one a part, in the units of X."""
@@ -128,18 +152,14 @@ class LMNNProblem:
         *,
         smoothing: float = 1.0,
         expected: Ints | None = None,
-        anchors: np.ndarray | None = None,
         seconds: float = np.inf,
     ) -> Survey:
         """Search all pairs, keeping those within 1 + `widen` times their row's perimeter.
 
-        `expected` counts of such pairs spare a second pass when rows are crowded. With the mask
-        `anchors`, only those rows' triplets count.
+        `expected` counts of such pairs spare a second pass when rows are crowded.
         """
         maps, margins = self._in_units_of_x(L.astype(np.float64), widen)
         query = self._query(maps, margins, widen, smoothing)
-        if anchors is not None:
-            query = replace(query, reach=np.where(anchors, query.reach, -np.inf))
         overflowed = False
         while True:
             if expected is not None and (overflowed or expected.sum() > 0.8 * self.budget):
@@ -149,11 +169,13 @@ class LMNNProblem:
                 break
             expected, overflowed = tally.counts, True
             del tally
-        working_set = self.working_set(*group_by_row(tally.kept, len(self.rows), self.rows.compiled))
-        weight, gram = tally.pulls.sum(), self._crowded_gram(tally)
+        working_set = self.working_set(tally.kept) if self.all_pairs is None else self.all_pairs
+        weight, gram = float(tally.pulls.sum()), self._crowded_gram(tally)
         return Survey(query, self._value(maps, tally), tally.counts, working_set, weight, gram)
 
-    def working_set(self, starts: Ints, impostors: Ints) -> WorkingSet:
+    def working_set(self, chunks: list[tuple[Ints, Ints]]) -> WorkingSet:
+        """From chunks of distinct (rows, impostors)."""
+        starts, impostors = group_by_row(chunks, len(self.rows), self.rows.compiled)
         geometry = self.points if len(self.W) == 1 else (self.parts, self.W)
         return WorkingSet(self.rows, self.targets, starts, impostors, geometry)
 
@@ -166,6 +188,19 @@ class LMNNProblem:
             weights *= (survey.query.strides == 1).take(working_set.anchors)[:, None]
         G = working_set.gram(weights) + survey.gram
         return Proof(survey, weights, G, _bound(weights.sum() + survey.weight, G))
+
+    def weights_on(self, working_set: WorkingSet, dual: TripletDual) -> Floats:
+        """The weights of `dual` on those of its triplets that are in the working set."""
+        n, (i, j, l) = len(self.rows), self.rows.places[dual.triplets.T]
+        weights = np.zeros((len(working_set), self.targets.shape[1]))
+        if len(working_set):
+            keys = working_set.anchors * np.int64(n) + working_set.impostors
+            order = np.argsort(keys)
+            pairs = order[np.searchsorted(keys[order], i * n + l).clip(max=len(keys) - 1)]
+            held = (keys[pairs] == i * n + l)[:, None] & (self.targets[i] == j[:, None])
+            found, slots = np.nonzero(held)
+            weights[pairs[found], slots] = dual.weights[found].clip(0, self.mu)
+        return weights
 
     def dual(self, proof: Proof) -> TripletDual:
         """A proof by the caller's row indices."""

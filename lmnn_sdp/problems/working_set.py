@@ -6,7 +6,7 @@ import numpy as np
 
 from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.neighbors.layout import cross_product, padded, product
+from lmnn_sdp.neighbors.layout import LANES, cross_product, padded, product
 from lmnn_sdp.neighbors.pairs import (
     laplacian_product,
     match_within_rows,
@@ -21,18 +21,21 @@ class Points:
 
     def __init__(self, X: Floats, blocks: list[slice]) -> None:
         self.blocks, self.width = blocks, X.shape[1]
-        self.X = X if X.shape[1] % 8 == 0 else padded(X)
+        self.X = X if X.shape[1] % LANES == 0 else padded(X)
 
     @cached_property
     def _single(self) -> Floats:
         return self.X.astype(np.float32)
 
-    def _as(self, dtype: np.dtype) -> Floats:
-        return (self._single if dtype == np.float32 else self.X)[:, : self.width]
+    def of_type(self, dtype: np.dtype) -> Floats:
+        return self._single if dtype == np.float32 else self.X
+
+    def part_of(self, indices: Ints) -> Ints:
+        return np.searchsorted([block.stop for block in self.blocks[:-1]], indices, "right")
 
     def mapped(self, L: Floats) -> Floats:
         """Each point under its part's map, `padded`, in the precision of L."""
-        X, maps = self._as(L.dtype), padded(L.swapaxes(1, 2), L.dtype)
+        X, maps = self.of_type(L.dtype)[:, : self.width], padded(L.swapaxes(1, 2), L.dtype)
         if len(maps) == 1:
             return product(X, maps[0])
         Z = np.empty((len(X), maps.shape[2]), L.dtype)
@@ -43,7 +46,7 @@ class Points:
 
     def moments(self, Y: Floats) -> Floats:
         """Y'X for each part."""
-        X = self._as(Y.dtype)
+        X = self.of_type(Y.dtype)[:, : self.width]
         if len(self.blocks) == 1:
             return cross_product(Y, X)[None]
         return np.stack(parallel_map(lambda block: Y[block].T @ X[block], self.blocks))
@@ -106,16 +109,24 @@ class WorkingSet:
 
     def pushed(self, Z: Floats, weights: Floats) -> Floats:
         """Y with Z'Y = sum of weight (far far' - near near'), the differences taken in Z."""
-        n = len(self.targets)
-        pulls = np.stack([np.bincount(self.anchors, slot, n) for slot in weights.T], axis=1)
-        totals = weights.astype(Z.dtype, copy=False) @ np.ones(weights.shape[1], Z.dtype)
+        weights = weights.astype(Z.dtype, copy=False)
+        pulls = np.zeros(self.targets.shape, Z.dtype)
+        owners = np.flatnonzero(np.diff(self.starts))
+        pulls[owners] = np.add.reduceat(weights, self.starts[owners])
+        signed = np.append(weights @ np.ones(weights.shape[1], Z.dtype), -pulls)
         a, b = (np.append(far, near.clip(0)) for far, near in zip(self.far, self.near, strict=True))
-        return laplacian_product(Z, a, b, np.append(totals, -pulls.astype(Z.dtype)), self.compiled)
+        return laplacian_product(Z, a, b, signed, self.compiled)
 
     def gram(self, weights: Floats) -> Floats:
-        """G(weights) for each part, in float64."""
-        G = self.points.moments(self.pushed(self.points.X, weights))[:, : self.points.width]
+        """G(weights) for each part, summed in the precision of the weights."""
+        Y = self.pushed(self.points.of_type(weights.dtype), weights)
+        G = self.points.moments(Y)[:, : self.points.width].astype(np.float64)
         return (G + G.swapaxes(1, 2)) / 2
+
+    def carried(self, other: "WorkingSet", values: np.ndarray) -> np.ndarray:
+        """`values` on the pairs of `other`, moved to this set's pairs; 0 for new ones."""
+        blank = np.zeros((1, *values.shape[1:]), values.dtype)
+        return np.concatenate([values, blank]).take(self.places_in(other), axis=0)
 
     def places_in(self, other: "WorkingSet") -> Ints:
         """Where each pair stands in `other`, or -1."""

@@ -1,0 +1,148 @@
+"""The steps that single- and multi-metric LMNN share, from arguments to result fields."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._threads import single_threaded_blas
+from lmnn_sdp._types import Ints
+from lmnn_sdp._validation import (
+    check_classes,
+    check_features,
+    check_integer,
+    check_real,
+    check_width,
+)
+from lmnn_sdp.neighbors.impostors import SEARCHES
+from lmnn_sdp.neighbors.rows import Rows
+from lmnn_sdp.neighbors.targets import targets_of
+from lmnn_sdp.problems.lmnn import LMNNProblem, Proof
+from lmnn_sdp.result import LMNNResult, Result, TripletDual
+from lmnn_sdp.solvers.alm import Start
+
+# Squared distances between rows must stay finite, and above the smallest float.
+LARGEST_VALUE = 1e100
+
+
+class Inputs:
+    """The checked data and settings of one LMNN program."""
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        n_neighbors: int,
+        mu: float,
+        regularization: float,
+        targets: ArrayLike | None,
+    ) -> None:
+        self.X = check_features(X)
+        check_width(self.X)
+        ranges = np.ptp(self.X, axis=0)
+        extreme = (ranges > LARGEST_VALUE) | ((ranges > 0) & (ranges < 1 / LARGEST_VALUE))
+        if extreme.any():
+            raise ValueError(
+                f"Column {extreme.argmax()} of X spans {ranges[extreme.argmax()]:.1e}, too "
+                "extreme to square in float64. Rescale it."
+            )
+        self.classes, self.codes = check_classes(y, len(self.X))
+        self.k = check_integer("n_neighbors", n_neighbors, 1)
+        # At mu = 1 nothing pulls, and the infimum need not be attained.
+        self.mu = check_real("mu", mu, 0, 1)
+        self.regularization = check_real("regularization", regularization, 0)
+        self._targets = None if targets is None else _check_targets(targets, self.codes)
+        if self._targets is not None:
+            self.k = self._targets.shape[1]
+
+    def targets(self, rows: Rows) -> Ints:
+        if self._targets is None:
+            small = self.classes[np.bincount(self.codes) <= self.k].tolist()
+            if small:
+                more = f" and {len(small) - 10} more" if len(small) > 10 else ""
+                warnings.warn(
+                    f"Classes {small[:10]}{more} have too few rows for n_neighbors={self.k}: "
+                    "their rows get fewer targets, and still count as impostors.",
+                    stacklevel=3,
+                )
+            self._targets = targets_of(rows, self.k)
+        return self._targets
+
+    @contextmanager
+    def rows(self, search: str, client: Any) -> Iterator[Rows]:
+        if search not in SEARCHES:
+            raise ValueError(f"search must be one of {list(SEARCHES)}, not {search!r}.")
+        with single_threaded_blas():
+            rows = Rows(self.X, self.codes)
+            if client is None:
+                yield rows
+            else:
+                from lmnn_sdp.neighbors.cluster import spread_over
+
+                with spread_over(rows, client):
+                    yield rows
+
+
+def warm(problem: LMNNProblem, warm_start: Result | ArrayLike) -> Start:
+    """A start from a result or a map: one for all parts, or one a part."""
+    parts, d, _ = problem.W.shape
+    L = np.asarray(warm_start.L if isinstance(warm_start, Result) else warm_start, np.float64)
+    shapes_fit = L.ndim >= 2 and L.shape[-1] == d and L.shape[:-2] in ((), (parts,))
+    if not (shapes_fit and L.size and np.isfinite(L).all()):
+        raise ValueError(
+            f"warm_start must be a result or a finite L of shape (rank, {d}) for these data, "
+            f"not of shape {L.shape}."
+        )
+    start = Start(problem.whitened(L))
+    if start.L.shape[1] > start.L.shape[2]:
+        start.L = np.linalg.qr(start.L, "r")
+    if (
+        isinstance(warm_start, LMNNResult)
+        and (L.ndim == 3 or parts == 1)
+        and warm_start.dual._is_built
+        and np.array_equal(warm_start.targets, problem.named_targets)
+    ):
+        start.dual = warm_start.dual
+    return start
+
+
+def triplet_dual(problem: LMNNProblem, dual: Proof | TripletDual) -> TripletDual:
+    return problem.dual(dual) if isinstance(dual, Proof) else dual
+
+
+def warn_if_memorised(problem: LMNNProblem, objective: float, advice: str) -> None:
+    if problem.mu > 0 and problem.N.shape[2] > 0 and objective < 1e-6:
+        warnings.warn(
+            "The optimum is 0: the data have enough features for the metric to memorise them, "
+            f"and it may do poorly on new rows. {advice}",
+            stacklevel=3,
+        )
+
+
+def _check_targets(targets: ArrayLike, codes: Ints) -> Ints:
+    array, n = np.asarray(targets), len(codes)
+    if array.ndim != 2 or len(array) != n or array.size == 0 or array.dtype.kind not in "iu":
+        raise ValueError(
+            f"targets must be integers of shape ({n}, k), padded with -1, "
+            f"not {array.dtype} of shape {array.shape}."
+        )
+    array = array.astype(np.int64)
+    ordered, given = np.sort(array, axis=1), array >= 0
+    faults = {
+        "a row that does not exist": (array < -1) | (array >= n),
+        "the row itself": array == np.arange(n)[:, None],
+        "a row of another class": given & (codes[array.clip(0, n - 1)] != codes[:, None]),
+        "a row twice": (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0),
+    }
+    for fault, where in faults.items():
+        if where.any():
+            row = where.any(axis=1).argmax()
+            raise ValueError(f"The targets of row {row}, {array[row].tolist()}, name {fault}.")
+    if not given.any():
+        raise ValueError("targets name no row at all: every row, from row 0, has only -1.")
+    return array
+
+

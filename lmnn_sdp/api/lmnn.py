@@ -1,0 +1,130 @@
+"""LMNN with one metric."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import check_integer
+from lmnn_sdp.linalg import canonical
+from lmnn_sdp.problems.lmnn import LMNNProblem
+from lmnn_sdp.result import LMNNResult, Result
+from lmnn_sdp.solvers.choice import check_full_size, check_size, check_solver, run_solver
+from lmnn_sdp.solvers.monitor import Monitor
+from lmnn_sdp.solvers.rectangular import solve_rectangular
+
+from ._lmnn_steps import Inputs, triplet_dual, warm, warn_if_memorised
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def solve_lmnn(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    n_neighbors: int = 3,
+    mu: float = 0.5,
+    regularization: float = 0.0,
+    targets: ArrayLike | None = None,
+    n_components: int | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    max_iter: int | None = None,
+    max_time: float | None = None,
+    warm_start: Result | ArrayLike | None = None,
+    working_set: bool = True,
+    verbose: bool | None = None,
+    search: str = "auto",
+    client: "Client | None" = None,
+) -> LMNNResult:
+    """Learn the Mahalanobis metric of large margin nearest neighbours, with a proved bound.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d)
+    y : array-like of shape (n,)
+        Class labels of any kind.
+    n_neighbors : int
+        Targets a row: its nearest rows of the same class. The lower index wins a tie.
+    mu : float in [0, 1)
+        Weight of the push term; the pull term has 1 - mu.
+    regularization : float
+        A unit-free trace penalty. 0 gives the paper's program.
+    targets : integer array of shape (n, k), optional
+        Your own targets, padded with -1, in place of `n_neighbors`.
+    n_components : int, optional
+        Optimise an L with this many rows. That is not convex: `gap` then bounds what the limit
+        costs, and the status is "stationary" unless the gap still meets `tol`.
+    solver : str
+        "auto", "alm", "interior-point", "subgradient", "scs", "clarabel", or another SDP solver
+        that cvxpy has installed.
+    tol : float
+        The relative gap at which the answer counts as optimal.
+    max_iter, max_time : optional
+        Limits on rounds (one search of all pairs each) and on seconds. The first search always
+        finishes, since it gives the objective.
+    warm_start : result or array of shape (rank, d), optional
+    working_set : bool
+        False states every triplet at once; for comparison on small data.
+    verbose : bool, optional
+        True prints each round, False nothing; None shows progress once a run is slow.
+    search : {"auto", "brute", "ball-tree"}
+        How impostors are found. All are exact.
+    client : dask.distributed.Client, optional
+        Spreads the searches for targets and impostors over a cluster.
+
+    Returns
+    -------
+    LMNNResult
+
+    Raises
+    ------
+    Interrupted
+        On Ctrl-C, with the best answer so far as `result`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> result = solve_lmnn(*load_wine(return_X_y=True), tol=1e-8)
+    >>> print(result.status, round(result.objective, 4), round(result.lower_bound, 4))
+    optimal 258.3718 258.3718
+    """
+    monitor = Monitor(tol, max_iter, max_time, verbose)
+    inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
+    solver, d = check_solver(solver, many_metrics=False), inputs.X.shape[1]
+    if n_components is not None:
+        check_integer("n_components", n_components, 1, d)
+    if not working_set:
+        check_full_size(inputs.codes, inputs.k, d)
+
+    with inputs.rows(search, client) as rows:
+        chosen = inputs.targets(rows)
+        problem = LMNNProblem(
+            rows, inputs.codes, chosen, inputs.mu, inputs.regularization, search=search
+        )
+        check_size(problem, solver)
+        if not working_set:
+            problem.hold_all_pairs()
+        start = None if warm_start is None else warm(problem, warm_start)
+
+        def solve() -> Any:
+            if n_components is None:
+                return run_solver(problem, solver, start, monitor)
+            return solve_rectangular(problem, solver, start, monitor, n_components)
+
+        def build(maps: Floats, dual: Any, **fields: Any) -> LMNNResult:
+            L = canonical(maps[0][maps[0].any(axis=1)], inputs.X)
+            return LMNNResult(
+                L=np.pad(L, [(0, (n_components or len(L)) - len(L)), (0, 0)]),
+                dual=triplet_dual(problem, dual),
+                targets=chosen,
+                mu=inputs.mu,
+                regularization=inputs.regularization,
+                **fields,
+            )
+
+        result = monitor.run(solver, solve, build)
+    warn_if_memorised(problem, result.objective, "Set regularization above 0.")
+    return result

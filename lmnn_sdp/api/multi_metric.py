@@ -1,0 +1,134 @@
+"""LMNN with one metric for each part of the training rows."""
+
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import check_integer, check_real, encode_labels
+from lmnn_sdp.linalg import canonical
+from lmnn_sdp.problems.lmnn import LMNNProblem
+from lmnn_sdp.result import MultiMetricResult, Result
+from lmnn_sdp.solvers.alm import Start
+from lmnn_sdp.solvers.choice import check_full_size, check_size, check_solver, run_solver
+from lmnn_sdp.solvers.factor import stack_maps
+from lmnn_sdp.solvers.monitor import Monitor
+
+from ._lmnn_steps import Inputs, triplet_dual, warm, warn_if_memorised
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# Entries of all the metrics together; the solver holds some fifty arrays of that size.
+MAX_ENTRIES = 20_000_000
+# The single metric is only a start, so a rough one will do.
+START_TOL = 0.1
+
+
+def solve_multi_metric_lmnn(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    partition: str | int | ArrayLike = "classes",
+    pooling: float = 0.0,
+    n_neighbors: int = 3,
+    mu: float = 0.5,
+    regularization: float = 0.0,
+    targets: ArrayLike | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    max_iter: int | None = None,
+    max_time: float | None = None,
+    warm_start: Result | ArrayLike | None = None,
+    working_set: bool = True,
+    verbose: bool | None = None,
+    random_state: int | None = 0,
+    search: str = "auto",
+    client: "Client | None" = None,
+) -> MultiMetricResult:
+    """Learn one metric a part in a single SDP. A distance uses its second row's metric.
+
+    Parameters
+    ----------
+    partition : "classes", int or array-like of shape (n,)
+        The classes, that many k-means parts, or each row's part. Parts are numbered in the
+        sorted order of their labels.
+    pooling : float in [0, 1]
+        How far each part's pull matrix is blended toward the single metric's. 0 gives the
+        paper's program, which overfits when a part has few rows a dimension.
+    random_state : int, optional
+        Seeds k-means.
+
+    The other arguments are those of `solve_lmnn`; a `warm_start` may have one metric or many.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> result = solve_multi_metric_lmnn(*load_iris(return_X_y=True), pooling=0.5)
+    >>> print(result.status, result.M.shape)
+    optimal (3, 4, 4)
+    """
+    monitor = Monitor(tol, max_iter, max_time, verbose)
+    inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
+    solver = check_solver(solver, many_metrics=True)
+    pooling = check_real("pooling", pooling, 0, 1, "[]")
+    parts = check_partition(inputs, partition, random_state)
+    if not working_set:
+        check_full_size(inputs.codes, inputs.k, inputs.X.shape[1])
+
+    with inputs.rows(search, client) as rows:
+        chosen = inputs.targets(rows)
+        program = rows, inputs.codes, chosen, inputs.mu, inputs.regularization
+        problem = LMNNProblem(*program, parts, pooling, search)
+        check_size(problem, solver)
+        if not working_set:
+            problem.hold_all_pairs()
+
+        def solve() -> Any:
+            if warm_start is not None:
+                return run_solver(problem, solver, warm(problem, warm_start), monitor)
+            single = monitor.stage(START_TOL, max_iter=8)
+            run_solver(LMNNProblem(*program, search=search), "alm", None, single)
+            return run_solver(problem, solver, Start(problem.whitened(single.primal)), monitor)
+
+        def build(maps: Floats, dual: Any, **fields: Any) -> MultiMetricResult:
+            sample = inputs.X[:: 1 + len(inputs.X) // 2000]
+            return MultiMetricResult(
+                L=stack_maps([canonical(L[L.any(axis=1)], sample) for L in maps]),
+                dual=triplet_dual(problem, dual),
+                targets=chosen,
+                mu=inputs.mu,
+                regularization=inputs.regularization,
+                partition=parts,
+                pooling=pooling,
+                **fields,
+            )
+
+        result = monitor.run(solver, solve, build)
+    warn_if_memorised(problem, result.objective, "Set pooling or regularization above 0.")
+    return result
+
+
+def check_partition(inputs: Inputs, partition: Any, random_state: int | None) -> Ints:
+    """Each row's part, numbered from 0."""
+    n, d = inputs.X.shape
+    if isinstance(partition, str):
+        if partition != "classes":
+            raise ValueError(
+                f"partition must be 'classes', a number of parts or an array, not {partition!r}."
+            )
+        partition = inputs.codes
+    elif isinstance(partition, Integral):
+        from sklearn.cluster import KMeans
+
+        count = check_integer("partition", partition, 1, n)
+        partition = KMeans(count, n_init=3, random_state=random_state).fit_predict(inputs.X)
+    labels, parts = encode_labels(partition, n, "partition")
+    if len(labels) * max(d * d, n // 10) > MAX_ENTRIES:
+        raise ValueError(
+            f"{len(labels):,} metrics of {d} dimensions on {n:,} rows are above the limit of "
+            f"{MAX_ENTRIES // max(d * d, n // 10):,}. Use fewer parts, or reduce the features."
+        )
+    return parts

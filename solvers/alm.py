@@ -1,0 +1,192 @@
+"""An augmented Lagrangian method on the factor L: search, descend on the working set, certify.
+
+Far from the optimum it descends a smoothed loss, tethered to the point of the last search. Once
+L moves little it updates the multipliers, which become the dual weights, and sharpens the hinge.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.problems.lmnn import LMNNProblem, Survey
+from lmnn_sdp.problems.survey import OutOfTime
+from lmnn_sdp.result import Status, TripletDual
+
+from .factor import Preconditioner, refit, trimmed
+from .lbfgs import lbfgs
+from .monitor import Monitor
+from .smoothed import SmoothedLoss
+
+# How far beyond each perimeter a search collects: wider means fewer searches, dearer steps.
+WIDEN = 0.15
+# First weight of the tether |L - L at the last search|^2, relative to the pull term.
+TETHER = 0.2
+# Relative movement of L above which the working set is stale and the multipliers are noise.
+FAR = 0.1
+# A descent ends when the gradient has shrunk by this factor, or after this many steps.
+REDUCTION = 0.2
+STEPS = 30
+# Multiplier updates between two searches, at most.
+UPDATES = 15
+# The rounded corner of the hinge narrows by this factor while its error dominates the gap.
+SHARPEN = 0.6
+# Rounds without a gain of a tenth in the gap: before float64 takes over, and before giving up.
+SINGLE_PATIENCE = 4
+PATIENCE = 25
+
+
+@dataclass
+class Start:
+    """Where a solver begins: L, and what is known of the weights and the pair counts there."""
+
+    L: Floats
+    dual: TripletDual | None = None
+    counts: Ints | None = None
+
+
+def solve_alm(
+    problem: LMNNProblem,
+    start: Start,
+    monitor: Monitor,
+    *,
+    fixed_rank: bool = False,
+    goal: float = 0.0,
+    patience: int = PATIENCE,
+) -> Status | None:
+    """Run until the monitor is done or the gap is below `goal`.
+
+    With `fixed_rank` the program is not convex: stop at a stationary point, and prove nothing.
+    """
+    state = _Descent(problem, start, monitor, max(goal, monitor.tol), fixed_rank)
+    best, idle = np.inf, 0
+    while True:
+        try:
+            survey = state.search()
+        except OutOfTime:
+            return Status.MAX_TIME
+        monitor.record()
+        if monitor.done or monitor.gap <= goal:
+            return None
+        if fixed_rank and state.settled:
+            return Status.STATIONARY
+        progress = monitor.objective if fixed_rank else monitor.objective - monitor.lower_bound
+        gained = progress < (1 - monitor.tol if fixed_rank else 0.9) * best
+        best, idle = (progress, 0) if gained else (best, idle + 1)
+        if idle >= patience:
+            return Status.MEMORY_BUDGET if survey.crowded else Status.STALLED
+        if idle >= SINGLE_PATIENCE:
+            state.dtype = np.dtype(np.float64)
+        state.descend(survey)
+        if monitor.done:
+            monitor.record()
+            return None
+
+
+class _Descent:
+    def __init__(
+        self, problem: LMNNProblem, start: Start, monitor: Monitor, tol: float, fixed_rank: bool
+    ) -> None:
+        self.problem, self.start, self.monitor, self.tol = problem, start, monitor, tol
+        self.fixed_rank, self.L, self.counts = fixed_rank, start.L, start.counts
+        self.dtype = np.dtype(np.float32 if problem.rows.compiled and tol > 1e-5 else np.float64)
+        self.smoothing = 1.0 if start.dual is None else 0.4
+        self.tether, self.settled, self.updated = TETHER, False, start.dual is not None
+        self.loss: SmoothedLoss | None = None
+        self.centres = np.zeros(0)
+        self.objective = self.expected = np.inf
+
+    def search(self) -> Survey:
+        """Find the true objective at L, and move the multipliers to the new working set."""
+        problem, monitor = self.problem, self.monitor
+        seconds = np.inf if monitor.primal is None else monitor.time_left + 0.05 * monitor.max_time
+        survey = problem.survey(
+            self.L, WIDEN, smoothing=self.smoothing, expected=self.counts, seconds=seconds
+        )
+        monitor.offer_primal(survey.objective, survey.query.maps)
+        pairs = survey.working_set
+        if not self.updated:
+            self.centres = np.full((len(pairs), pairs.targets.shape[1]), problem.mu / 2, self.dtype)
+        elif self.loss is not None:
+            self.centres = pairs.carried(self.loss.set, self.loss.centres)
+        elif self.start.dual is not None:
+            self.centres = problem.weights_on(pairs, self.start.dual)
+        if survey.crowded or (self.loss is None and self.updated):
+            self._certify(survey, self.centres)
+        self._adapt_tether(survey.objective)
+        self.loss, self.counts, self.objective = None, survey.counts, survey.objective
+        return survey
+
+    def descend(self, survey: Survey) -> None:
+        """Work on one working set, until it is stale or its own gap is closed."""
+        problem, monitor = self.problem, self.monitor
+        self.loss = loss = SmoothedLoss(problem, survey, self.centres.astype(self.dtype), self.L)
+        offset, scale = survey.objective - loss.loss, max(survey.objective, 1.0)
+        S, moved = np.diag(problem.pull) - loss.gram(), 0.0
+        for _ in range(UPDATES):
+            step, converged, gradient = self._minimise(loss, S)
+            moved += step
+            S = np.diag(problem.pull) - loss.gram()
+            weight, slope = loss.total_weight(), float(np.sum(self.L @ S * self.L))
+            # The working set's gap has two sources: the rounded hinge, and G exceeding I.
+            rounding = loss.loss - weight - slope
+            if self.fixed_rank:
+                excess = gradient * float(np.linalg.norm(self.L)) / 2
+            else:
+                excess = slope + weight * (1 - 1 / (1 - np.linalg.eigvalsh(S).min(initial=0.0)))
+            self.settled = rounding + excess < (0.6 if survey.crowded else 0.9) * self.tol * scale
+            if step < FAR:
+                loss.recentre()
+                self.updated = True
+                if converged and not self.settled and rounding > 0.4 * abs(excess):
+                    self.smoothing *= SHARPEN
+                    loss.sigma = problem.mu / self.smoothing
+            if self.settled or moved > FAR or monitor.time_left <= 0:
+                break
+        self.expected = loss.loss + offset
+        if not survey.crowded and (self.updated or monitor.time_left <= 0):
+            self._certify(survey, loss.weights)
+        if self.settled and not self.fixed_rank:
+            self.L = trimmed(self.L, S, self._curvature(loss))
+
+    def _minimise(self, loss: SmoothedLoss, S: Floats) -> tuple[float, bool, float]:
+        """One descent. Returns L's relative movement, whether it converged, and |gradient|."""
+        curvature = self._curvature(loss)
+        factor = refit(self.L, S, curvature, self.fixed_rank)
+        anchor, tether = factor.L.astype(self.dtype), self.tether
+
+        def tethered(L: Floats) -> tuple[float, Floats]:
+            value, gradient = loss(L)
+            shift = L - anchor
+            return value + tether * float(np.vdot(shift, shift)), gradient + 2 * tether * shift
+
+        size = max(float(np.linalg.norm(anchor)), 1e-3)
+        steps = lbfgs(tethered, anchor, Preconditioner(factor, curvature, tether, self.dtype), size / 3)
+        norms: list[float] = []
+        for L, _, gradient in steps:
+            self.L = L.astype(np.float64)
+            norms.append(float(np.linalg.norm(gradient)))
+            if len(norms) > STEPS or (len(norms) > 3 and norms[-1] < REDUCTION * norms[0]):
+                break
+            if self.monitor.time_left <= 0:
+                break
+        return float(np.linalg.norm(self.L - anchor)) / size, len(norms) <= STEPS, norms[-1]
+
+    def _curvature(self, loss: SmoothedLoss) -> Floats:
+        """With few triplets on the corner, the size of L must stand in for the curvature."""
+        mean_size = np.sum(self.L**2, axis=(1, 2)) / self.L.shape[1]
+        return np.maximum(loss.curvature(), 0.1 / np.maximum(mean_size, 1e-2 * mean_size.max() + 1e-6))
+
+    def _adapt_tether(self, objective: float) -> None:
+        """As in a trust region: hold L closer if the working set promised more than came true."""
+        if np.isfinite(self.expected):
+            missed, promised = objective - self.expected, abs(self.objective - self.expected)
+            if missed > max(0.5 * promised, self.tol * objective):
+                self.tether, self.settled = 4 * max(self.tether, 0.02), False
+            elif missed < max(0.3 * promised, 0.1 * self.tol * objective):
+                self.tether /= 4
+
+    def _certify(self, survey: Survey, weights: Floats) -> None:
+        if not self.fixed_rank:
+            proof = self.problem.prove(survey, weights)
+            self.monitor.offer_dual(proof.bound, proof)

@@ -1,0 +1,139 @@
+"""Which algorithm runs for a `solver=` name, from which start, and up to what size."""
+
+from functools import partial
+
+import numpy as np
+
+from lmnn_sdp.problems.lmnn import LMNNProblem
+from lmnn_sdp.result import Status, TripletDual
+
+from .alm import Start, solve_alm
+from .monitor import Monitor
+from .rounds import solve_in_rounds
+from .start import first_metric
+from .subgradient import solve_subgradient
+
+OWN_SOLVERS = ("auto", "alm", "interior-point", "subgradient")
+# Past this width, the d(d+1)/2 columns of a restriction no longer fit in memory.
+MAX_WIDTH = 80
+# "auto" uses the interior-point method up to these widths: at once on small data, and for the
+# digits past HIGH_ACCURACY or where `alm` slows down.
+NARROW, MODERATE = 16, 50
+HIGH_ACCURACY = 1e-5
+# The gap to which `alm` brings a large problem before the interior-point method takes over.
+HANDOVER_GAP = 3e-3
+HANDOVER_PATIENCE = 3
+# Triplets stated one by one in a first restriction: entries over unknowns, at least 5 an unknown.
+INTERIOR_ENTRIES = 2_000_000
+CONIC_TRIPLETS = 2_000
+# Rows whose triplets stand in for all, in a first solve of a very tall problem.
+PILOT_ROWS = 8_000
+# Limits of the full program: its triplets, and the entries of its constraint matrix.
+FULL_TRIPLETS = 2_000_000
+FULL_ENTRIES = 50_000_000
+
+
+def check_solver(solver: str, many_metrics: bool) -> str:
+    name = solver.lower() if isinstance(solver, str) else solver
+    own = [s for s in OWN_SOLVERS if not (many_metrics and s == "interior-point")]
+    if name not in own:
+        from .conic_backend import conic_solvers
+
+        if name not in conic_solvers():
+            raise ValueError(f"solver must be one of {[*own, *conic_solvers()]}, not {solver!r}.")
+    return name
+
+
+def check_full_size(codes: np.ndarray, k: int, width: int) -> None:
+    """Refuse to state every triplet of a large problem."""
+    triplets = k * (len(codes) ** 2 - int(np.sum(np.bincount(codes) ** 2)))
+    limit = min(FULL_TRIPLETS, FULL_ENTRIES // (width * (width + 1) // 2))
+    if triplets > limit:
+        raise ValueError(
+            f"The full program has {triplets:,} triplets, above the limit of {limit:,} for "
+            f"{width} features. Use solve_lmnn with working_set=True."
+        )
+
+
+def check_size(problem: LMNNProblem, solver: str) -> None:
+    parts, _, width = problem.W.shape
+    limit = int(MAX_WIDTH / parts**0.25)
+    if solver not in ("auto", "alm", "subgradient") and width > limit:
+        raise ValueError(
+            f"The problem has {width} dimensions, above the limit of {limit} for "
+            f"solver={solver!r}. Use solver='alm', or reduce the features with PCA."
+        )
+
+
+def run_solver(
+    problem: LMNNProblem, solver: str, start: Start | None, monitor: Monitor
+) -> Status | None:
+    """Offers maps in the units of X, and proofs, to the monitor."""
+    monitor.offer_dual(0.0, TripletDual(np.zeros((0, 3), np.int32), np.zeros(0)))
+    parts, _, width = problem.W.shape
+    if problem.mu == 0:
+        start = Start(np.zeros((parts, 1, width)))
+    start = start or _cold_start(problem, solver, monitor)
+    if solver == "auto":
+        return _solve_auto(problem, start, monitor)
+    if solver == "alm":
+        return solve_alm(problem, start, monitor)
+    if solver == "subgradient":
+        return solve_subgradient(problem, start.L, monitor)
+    if solver == "interior-point":
+        return _solve_interior(problem, start, monitor)
+    from .conic import solve_restriction
+
+    solve = partial(solve_restriction, monitor=monitor)
+    return solve_in_rounds(problem, start.L, monitor, solve, _capacity(problem, CONIC_TRIPLETS))
+
+
+def _solve_auto(problem: LMNNProblem, start: Start, monitor: Monitor) -> Status | None:
+    parts, _, width = problem.W.shape
+    monitor.solver = "alm"
+    if parts > 1 or width > MODERATE:
+        return solve_alm(problem, start, monitor)
+    if monitor.tol > HIGH_ACCURACY and (problem.rows.compiled or width > NARROW):
+        solve_alm(problem, start, monitor, patience=HANDOVER_PATIENCE)
+        if monitor.done:
+            return None
+        start = Start(problem.whitened(monitor.primal))
+    monitor.solver = "interior-point"
+    reason = _solve_interior(problem, start, monitor)
+    if monitor.done:
+        return reason
+    monitor.solver = "alm"
+    return solve_alm(problem, Start(problem.whitened(monitor.primal)), monitor)
+
+
+def _solve_interior(problem: LMNNProblem, start: Start, monitor: Monitor) -> Status | None:
+    from .interior_point import solve_restriction
+
+    L, width = start.L, problem.W.shape[2]
+    if problem.rows.compiled and not monitor.history:
+        solve_alm(problem, start, monitor, goal=HANDOVER_GAP, patience=HANDOVER_PATIENCE)
+        if monitor.done:
+            return None
+        L = problem.whitened(monitor.primal)
+    capacity = _capacity(problem, INTERIOR_ENTRIES // max(width * (width + 1) // 2, 40))
+    return solve_in_rounds(problem, L, monitor, partial(solve_restriction, monitor=monitor), capacity)
+
+
+def _capacity(problem: LMNNProblem, usual: int) -> float:
+    parts, _, width = problem.W.shape
+    if problem.all_pairs is not None:
+        return np.inf
+    return max(usual, 5 * parts * width * (width + 1) // 2)
+
+
+def _cold_start(problem: LMNNProblem, solver: str, monitor: Monitor) -> Start:
+    L, width = first_metric(problem), problem.W.shape[2]
+    step = len(problem.rows) // max(PILOT_ROWS, 20 * width**2)
+    if step < 5 or solver == "subgradient":
+        return Start(L)
+    pilot, stage = problem.sampled(step), monitor.stage(tol=2e-3, max_iter=12)
+    stage.offer_dual(0.0, None)
+    solve_alm(pilot, Start(L / np.sqrt(step)), stage)
+    counts = pilot.survey(pilot.whitened(stage.primal), 0.15).counts
+    typical = np.full(len(counts), int(counts[::step].mean()))
+    return Start(problem.whitened(stage.primal), counts=typical)

@@ -1,0 +1,111 @@
+"""The augmented Lagrangian of LMNN on a working set, as a smooth function of L.
+
+    f(L) = |L|^2 + sum_t max over 0 <= a <= mu of  a z_t - (a - centre_t)^2 / (2 sigma)
+
+with slack z_t = 1 - <A_t, L'L>. The maximiser is a_t = clip(centre_t + sigma z_t, 0, mu), and
+the gradient is 2 L (I - G(a)).
+
+The sampled pairs of a crowded row stand for `stride` pairs each. A linear term makes up the
+difference to the survey's exact G, so the sample lends only curvature, and a point at which the
+solver rests is a minimum over all triplets.
+"""
+
+import numpy as np
+
+from lmnn_sdp._threads import parallel_map
+from lmnn_sdp._types import Floats
+from lmnn_sdp.linalg import squared_norms
+from lmnn_sdp.neighbors.pairs import scatter_threads
+from lmnn_sdp.problems.lmnn import LMNNProblem, Survey
+
+# Triplets on the rounded corner from which the curvature is estimated.
+CURVATURE_SAMPLE = 2_000
+
+
+class SmoothedLoss:
+    """Call it for (value, gradient). That sets `weights`, the a_t, and the unsmoothed `loss`."""
+
+    def __init__(self, problem: LMNNProblem, survey: Survey, centres: Floats, L: Floats) -> None:
+        """`L` is the point of the survey; `centres` set the precision of the arithmetic."""
+        self.set, self.mu, self.strides = survey.working_set, problem.mu, survey.query.strides
+        self.sigma = problem.mu / survey.query.smoothing
+        self.centres, self.weights = centres, np.empty_like(centres)
+        self.loss = np.inf
+        self._pull = problem.pull.astype(centres.dtype)
+        self._copies = self._correction = None
+        if survey.crowded:
+            self._copies = self.strides.take(self.set.anchors).astype(centres.dtype)[:, None]
+            self.centres[self._copies[:, 0] > 1] = self.mu / 2
+            self(L.astype(centres.dtype))
+            sample = self.weights * np.where(self._copies > 1, self._copies, 0)
+            self._correction = survey.gram - self.set.gram(sample.astype(np.float64))
+        self(L.astype(centres.dtype))
+
+    def __call__(self, L: Floats) -> tuple[float, Floats]:
+        Z = self.set.points.mapped(L)
+        value, hinge, Y = self._fused(Z) if self.set.compiled else self._plain(Z)
+        linear = L * self._pull
+        if self._correction is not None:
+            linear -= L @ self._correction
+        pull = float(np.sum(linear * L, dtype=np.float64))
+        self.loss = pull + self.mu * hinge
+        return pull + value, 2 * (linear - self.set.points.moments(Y)[:, : L.shape[1]])
+
+    def gram(self) -> Floats:
+        """G at the last point, as this model sees it."""
+        if self._copies is None:
+            return self.set.gram(self.weights)
+        return self.set.gram(self.weights * self._copies) + self._correction
+
+    def total_weight(self) -> float:
+        weights = self.weights if self._copies is None else self.weights * self._copies
+        return float(weights.sum(dtype=np.float64))
+
+    def recentre(self) -> None:
+        """The multiplier update. Crowded rows have no multipliers."""
+        whole = True if self._copies is None else self._copies == 1
+        np.copyto(self.centres, self.weights, where=whole)
+
+    def curvature(self) -> Floats:
+        """For each part, the mean eigenvalue of the Hessian with respect to M."""
+        points, weights = self.set.points, self.weights.ravel()
+        corner = np.flatnonzero((weights > 0) & (weights < weights.dtype.type(self.mu)))
+        step = 1 + len(corner) // (CURVATURE_SAMPLE * len(points.blocks))
+        pairs, slots = np.divmod(corner[::step], self.weights.shape[1])
+        rows = self.set.anchors[pairs]
+        totals = np.zeros(len(points.blocks))
+        for a, b in ([end[pairs] for end in self.set.far], self.set.near[:, rows, slots]):
+            sizes = squared_norms(points.X[a] - points.X[b]) ** 2 * self.strides[rows]
+            totals += np.bincount(points.part_of(b), sizes, len(totals))
+        return totals * step * self.sigma * 2 / (points.width * (points.width + 1))
+
+    def _fused(self, Z: Floats) -> tuple[float, float, Floats]:
+        from . import kernels
+
+        pairs = self.set
+        # Rows are shared out by their work: their pairs, and their targets.
+        work = pairs.starts + 2 * pairs.targets.shape[1] * np.arange(len(pairs.starts))
+        lanes = scatter_threads(int(work[-1]), Z)
+        edges = np.searchsorted(work, np.linspace(0, work[-1], lanes + 1))
+
+        def run(lane: int) -> tuple[float, float, Floats]:
+            Y, scratch = np.zeros_like(Z), np.empty((2, pairs.targets.shape[1] + 16), Z.dtype)
+            value, hinge = kernels.smoothed_hinge(
+                *(Z, pairs.near, pairs.starts, *pairs.far, self.strides, self.centres),
+                *(self.sigma, self.mu, edges[lane], edges[lane + 1], scratch, self.weights, Y),
+            )
+            return value, hinge, Y
+
+        values, hinges, (Y, *others) = zip(*parallel_map(run, range(lanes)), strict=True)
+        for other in others:
+            Y += other
+        return sum(values), sum(hinges), Y
+
+    def _plain(self, Z: Floats) -> tuple[float, float, Floats]:
+        slacks = np.maximum(self.set.slacks(Z), -1e20)
+        weights = np.clip(self.centres + self.sigma * slacks, 0, self.mu, out=self.weights)
+        values = weights * slacks - (weights - self.centres) ** 2 / (2 * self.sigma)
+        hinges = slacks.clip(0)
+        if self._copies is not None:
+            values, hinges, weights = (x * self._copies for x in (values, hinges, weights))
+        return float(values.sum()), float(hinges.sum()), self.set.pushed(Z, weights)

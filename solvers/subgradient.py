@@ -1,0 +1,104 @@
+"""The solver of Weinberger & Saul (2009, Appendix A): projected subgradient descent on M.
+
+The subgradient changes only through the triplets that turn active or inactive. Triplets that
+have been active stay in the active set, and an exact search renews it every few steps. The
+running average of mu x (triplet is active) serves as the dual weights.
+"""
+
+import numpy as np
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp.linalg import psd_factor
+from lmnn_sdp.problems.lmnn import LMNNProblem
+from lmnn_sdp.problems.survey import OutOfTime
+from lmnn_sdp.problems.working_set import WorkingSet
+from lmnn_sdp.result import Status
+
+from .factor import stack_maps
+from .monitor import Monitor
+from .rounds import extended
+
+# The paper's schedule: a search every 10 steps; the step grows after a fall, halves after a rise.
+STEPS_PER_SEARCH = 10
+GROW, SHRINK = 1.01, 0.5
+# The first step's length, relative to M.
+FIRST_STEP = 0.1
+WIDEN = 0.1
+# Rounds in which neither the objective nor the bound gains tol / 10 before giving up.
+PATIENCE = 30
+# Share of the average that each round replaces: more forgets the start sooner, and is noisier.
+FORGET = 0.1
+
+
+def solve_subgradient(problem: LMNNProblem, L: Floats, monitor: Monitor) -> Status | None:
+    pairs: WorkingSet | None = None
+    average, step, best_L = np.zeros(0), 0.0, L
+    least_gap, idle = np.inf, 0
+    while True:
+        try:
+            seconds = np.inf if monitor.primal is None else max(monitor.time_left, 0) + 1
+            survey = problem.survey(L, WIDEN, seconds=seconds)
+        except OutOfTime:
+            return Status.MAX_TIME
+        if survey.objective <= monitor.objective:
+            best_L = L
+        monitor.offer_primal(survey.objective, survey.query.maps)
+        monitor.record()
+        if monitor.done:
+            return None
+        gained = monitor.gap < least_gap - monitor.tol / 10
+        least_gap, idle = (monitor.gap, 0) if gained else (least_gap, idle + 1)
+        if survey.crowded and (L is best_L or idle >= PATIENCE):
+            return Status.MEMORY_BUDGET
+        if idle >= PATIENCE:
+            return Status.STALLED
+        if survey.crowded or survey.objective > 2 * monitor.objective:
+            L, step = best_L, step / 10  # the steps were far too long for the active set
+            continue
+        share = 1.0 if pairs is None else FORGET
+        survey, average = extended(problem, survey, pairs, average)
+        pairs = survey.working_set
+        L, step, weights = _descend(pairs, problem.mu, L, step, monitor)
+        average += share * (weights - average)
+        proof = problem.prove(survey, average)
+        monitor.offer_dual(proof.bound, proof)
+
+
+def _descend(
+    pairs: WorkingSet, mu: float, L: Floats, step: float, monitor: Monitor
+) -> tuple[Floats, float, Floats]:
+    """Some steps on a fixed active set. Returns L, the step size, and the mean weights."""
+    slacks = pairs.slacks(pairs.points.mapped(L))
+    loss, active = np.sum(L**2) + mu * slacks.clip(0).sum(), slacks > 0
+    gradient = np.eye(L.shape[2]) - pairs.gram(mu * active)
+    times_active = np.zeros(active.shape)
+    for _ in range(STEPS_PER_SEARCH):
+        M = L.swapaxes(1, 2) @ L
+        if step == 0:
+            step = FIRST_STEP * float(max(np.linalg.norm(M), 1) / max(np.linalg.norm(gradient), 1))
+        L = stack_maps([psd_factor(block) for block in M - step * gradient])
+        slacks = pairs.slacks(pairs.points.mapped(L))
+        previous, loss = loss, np.sum(L**2) + mu * slacks.clip(0).sum()
+        step *= GROW if loss <= previous else SHRINK
+        gradient -= mu * _gram_of_changes(pairs, active, slacks > 0)
+        active = slacks > 0
+        times_active += active
+        if monitor.time_left <= 0:
+            break
+    return L, step, mu * times_active / STEPS_PER_SEARCH
+
+
+def _gram_of_changes(pairs: WorkingSet, before: np.ndarray, after: np.ndarray) -> Floats:
+    changed, slots = np.divmod(np.flatnonzero(before != after), before.shape[1])
+    points = pairs.points
+    if len(changed) > len(points.X):
+        return pairs.gram(after - before.astype(float))
+    X, signs = points.X[:, : points.width], np.where(after[changed, slots], 1.0, -1.0)
+    G = np.zeros((len(points.blocks), points.width, points.width))
+    far, near = [end[changed] for end in pairs.far], pairs.near[:, pairs.anchors[changed], slots]
+    for (a, b), weights in ((far, signs), (near, -signs)):
+        V, parts = X[a] - X[b], points.part_of(b)
+        for part in np.unique(parts):
+            own = parts == part
+            G[part] += (V[own].T * weights[own]) @ V[own]
+    return G

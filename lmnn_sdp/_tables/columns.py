@@ -4,6 +4,7 @@ import re
 import unicodedata
 import warnings
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,8 +49,7 @@ class Schema:
         return names if all(names) else None
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(NamedTuple):
     """Features, labels as typed (if the file has any), and each row's number in the file."""
 
     X: Floats
@@ -79,34 +79,51 @@ def choose_columns(table: Table, options: ColumnOptions) -> Schema:
     return schema
 
 
-def match_columns(table: Table, trained: Schema, options: ColumnOptions) -> tuple[Table, Schema]:
+def match_columns(
+    table: Table, trained: Schema, options: ColumnOptions, need_labels: bool
+) -> tuple[Table, Schema]:
     """A model's features in a new file: by name where both have names, or else by position."""
     wanted = trained.feature_names
     label = table.label if options.label is None else table.find(options.label, "--label")
-    if wanted and table.sparse and all(map(str.isdecimal, wanted)):
-        table = _with_zero_columns(table, wanted)
-    if wanted and table.names and (not table.sparse or wanted[0].isdecimal()):
-        position = {name: c for c, name in enumerate(table.names) if table.names.count(name) == 1}
-        found = [position[name] if name in position else table.named(name) for name in wanted]
-        if missing := [name for name, c in zip(wanted, found, strict=True) if c is None]:
-            raise ValueError(f"{table.source} lacks columns that the model needs: {some(missing)}.")
-        if label is None and trained.names and trained.label is not None:
-            label = table.named(trained.names[trained.label])
-        return table, Schema(table.names, table.width, [c for c in found if c is not None], label)
+    left_out = {*table.find_all(options.ignore, "--ignore"), label}
+    if table.sparse:
+        by_index = wanted and all(map(str.isdecimal, wanted))
+        first = 0 if table.name(0) == "0" else 1
+        wanted = wanted if by_index else [str(first + c) for c in range(len(trained.features))]
+        table = _with_zero_columns(table, wanted or [])
+    if not (wanted and table.names):
+        return table, _match_positions(table, trained, label, left_out)
 
-    if wanted or table.names:
-        unnamed = table.source if wanted else "The model"
-        warnings.warn(f"{unnamed} has no column names: matched by position.", stacklevel=1)
-    left_out = [*table.find_all(options.ignore, "--ignore"), label]
-    columns = [column for column in range(table.width) if column not in left_out]
-    if len(columns) == len(trained.features):
-        return table, Schema(table.names, table.width, columns, label)
-    if table.width == trained.width and not options.ignore and label in (None, trained.label):
-        return table, trained
-    raise ValueError(
-        f"{table.source} has {len(columns)} feature columns, but the model has "
-        f"{len(trained.features)}. Name other columns with --label and --ignore."
-    )
+    position = {name: c for c, name in enumerate(table.names) if table.names.count(name) == 1}
+    found = [position[name] if name in position else table.named(name) for name in wanted]
+    if missing := [name for name, c in zip(wanted, found, strict=True) if c is None]:
+        raise ValueError(f"{table.source} lacks columns that the model needs: {some(missing)}.")
+    if label is None and trained.names and trained.label is not None:
+        label = table.named(trained.names[trained.label])
+    others = sorted({*range(table.width)} - {*found} - left_out)
+    if label is None and need_labels and others:
+        label = _guess_label(table, others)
+    return table, Schema(table.names, table.width, [c for c in found if c is not None], label)
+
+
+def _match_positions(
+    table: Table, trained: Schema, label: int | None, left_out: set[int | None]
+) -> Schema:
+    d, columns = len(trained.features), [c for c in range(table.width) if c not in left_out]
+    if table.width == trained.width and len(columns) > d and label in (None, trained.label):
+        label, columns = trained.label, trained.features
+    elif len(columns) == d + 1 and label is None and trained.label is None:
+        label = _guess_label(table, columns)
+        columns.remove(label)
+        warnings.warn(f"Took {table.describe(label)} as the label.", stacklevel=1)
+    if len(columns) != d:
+        raise ValueError(
+            f"{table.source} has {len(columns)} feature columns, but the model has {d}. "
+            "Name any other columns with --label and --ignore."
+        )
+    if trained.feature_names:
+        warnings.warn(f"{table.source} has no header: matched by position.", stacklevel=1)
+    return Schema(table.names, table.width, columns, label)
 
 
 def extract(table: Table, schema: Schema, options: ColumnOptions, need_labels: bool) -> Rows:

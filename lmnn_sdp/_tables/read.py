@@ -1,10 +1,12 @@
 """A file of any supported format as a `Table`."""
 
+import codecs
 import csv
 import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +24,10 @@ _FORMATS = {
     ".npz": "npz",
 }
 _UNSUPPORTED = (".xls", ".ods", ".npy", ".json", ".jsonl", ".mat", ".arff", ".pkl", ".h5")
-# Where several fit, the first wins: commas and spaces also occur inside numbers and labels.
-_SEPARATORS = ["\t", ";", "|", ",", " "]
-_HEAD_LINES = 100
-_LIBSVM_LINE = re.compile(r"[-+0-9.e]+(\s+\w+:[-+0-9.eE]+)+\s*(#.*)?")
+# Rows held as Python strings at once: memory against the number of pieces to join.
+_CHUNK_ROWS = 5_000
+# LIBSVM files seldom have a suffix of their own.
+_LIBSVM_LINE = re.compile(rb"[-+0-9.e]+(\s+\w+:[-+0-9.eE]+)+\s*(#.*)?")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class ReadOptions:
 
     format: str | None = None
     sep: str | None = None
-    encoding: str = "utf-8"
+    encoding: str = "utf-8-sig"
     sheet: str | None = None
     header: bool | None = None
     skip_rows: int = 0
@@ -50,23 +52,24 @@ def read_table(path: Path, options: ReadOptions, expected: Collection[str] = ())
             f"{path}: cannot read {path.suffix} files. Use CSV, TSV, xlsx, Parquet, npz or LIBSVM."
         )
     kind = options.format or _FORMATS.get(path.suffix.lower())
+    kind = kind or ("libsvm" if _LIBSVM_LINE.fullmatch(_first_row(path, options)[1]) else "csv")
     try:
-        kind = kind or _text_format(_head(path, options))
         content = _READERS[kind](path, options)
     except UnicodeError as error:
         raise ValueError(
-            f"{path} is not {options.encoding} text. Name its encoding, as in --encoding cp1252 "
-            "or --encoding utf-16, or its --format."
+            f"{path} is not {options.encoding.removesuffix('-sig')} text. Name its encoding, "
+            "as in --encoding cp1252 or --encoding utf-16, or its --format."
         ) from error
     except pd.errors.EmptyDataError as error:
         raise ValueError(f"{path} has no rows.") from error
     except (PermissionError, MemoryError):
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
-        raise ValueError(f"Cannot read {path} as {kind or 'text'}: {error}") from error
+        raise ValueError(f"Cannot read {path} as {kind}: {error}") from error
 
     cells = content.cells if isinstance(content, Table) else content
-    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    if not isinstance(content, Table):
+        cells.index += 1
     if beyond := [row for row in options.drop_rows if row not in cells.index]:
         raise ValueError(f"--drop-rows: {path} has no row {beyond[0]}.")
     cells = cells.drop(index=list(options.drop_rows)).loc[options.skip_rows + 1 :]
@@ -79,62 +82,41 @@ def read_table(path: Path, options: ReadOptions, expected: Collection[str] = ())
     return table
 
 
-def _head(path: Path, options: ReadOptions) -> list[str]:
-    """The first lines, through pandas so that they are unpacked and decoded like the rest."""
-    lines = pd.read_csv(
-        path,
-        sep="\x1f",
-        header=None,
-        quoting=csv.QUOTE_NONE,
-        nrows=options.skip_rows + _HEAD_LINES,
-        dtype=str,
-        na_filter=False,
-        encoding=options.encoding,
-    )
-    return lines[0].tolist()
-
-
-def _text_format(head: list[str]) -> str:
-    pairs = sum(_LIBSVM_LINE.fullmatch(line.strip()) is not None for line in head)
-    return "libsvm" if 2 * pairs > len(head) else "csv"
-
-
-def _separator(head: list[str]) -> str:
-    """Sniffed from lines of middling length, which leaves out titles, headers and stray rows."""
-    unquoted = re.sub(r'"[^"]*"|["\']', "x", "\n".join(head))
-    lines = [re.sub(" +", " ", line.strip(" ")) for line in unquoted.split("\n")]
-    lines = sorted((line for line in lines if re.search(r"\w", line)), key=len)
-    sample = "\n".join(lines[len(lines) // 3 :][: max(1, len(lines) // 3)])
-    if not set(sample) & set(_SEPARATORS):
-        return ","
-    sniffer = csv.Sniffer()
-    sniffer.preferred = _SEPARATORS
-    try:
-        return sniffer.sniff(sample, "".join(_SEPARATORS)).delimiter
-    except csv.Error as error:
-        raise ValueError("its rows differ in their number of cells. Pass --sep.") from error
+def _first_row(path: Path, options: ReadOptions) -> tuple[int, bytes]:
+    """The first line to read that is not blank, and the number of lines above it."""
+    with path.open("rb") as file:
+        for above, line in enumerate(islice(file, options.skip_rows, None), options.skip_rows):
+            if line := line.removeprefix(codecs.BOM_UTF8).strip():
+                return above, line
+    return options.skip_rows, b""
 
 
 def _read_csv(path: Path, options: ReadOptions) -> pd.DataFrame:
-    head = _head(path, options)
-    sep = options.sep or _separator(head)
-    rows = csv.reader(head, delimiter=sep, skipinitialspace=True)
+    above, _ = _first_row(path, options)
+    sep = options.sep or ("\t" if path.suffix.lower() == ".tsv" else None)
     try:
-        return pd.read_csv(
+        with pd.read_csv(
             path,
             sep=sep,
+            engine="python",
+            encoding=options.encoding,
             header=None,
-            names=range(max(map(len, rows)) + 1),  # One spare, for a trailing separator.
             dtype=TEXT,
             na_filter=False,
+            skiprows=above,
             skip_blank_lines=False,
             skipinitialspace=True,
-            encoding=options.encoding,
-        )
-    except pd.errors.ParserError as error:
+            chunksize=_CHUNK_ROWS,
+        ) as chunks:
+            cells = pd.concat(chunks)
+    except (pd.errors.ParserError, csv.Error) as error:
         line = re.search(r"fields in line (\d+)", str(error))
-        cause = f"row {line[1]} has more cells than those above it" if line else str(error).strip()
-        raise ValueError(f"{cause}. Check its quotes, or pass --sep.") from error
+        cause = f"row {line[1]} has more cells than row {above + 1}" if line else error
+        raise ValueError(
+            f"{cause}. Check its quotes; pass --skip-rows for a title, or --sep for the separator."
+        ) from error
+    cells.index += above
+    return cells
 
 
 def _read_xlsx(path: Path, options: ReadOptions) -> pd.DataFrame:
@@ -156,7 +138,7 @@ def _read_parquet(path: Path, _: ReadOptions) -> Table:
         frame = frame.reset_index()
     numeric = pd.api.types.is_numeric_dtype
     cells = frame.apply(lambda column: column if numeric(column) else as_text(column))
-    names = list(map(str, frame.columns))
+    cells.index, names = pd.RangeIndex(1, len(cells) + 1), list(map(str, frame.columns))
     return Table(str(path), cells.set_axis(range(len(names)), axis=1), names)
 
 
@@ -183,7 +165,7 @@ def _read_libsvm(path: Path, _: ReadOptions) -> Table:
 
 
 def from_arrays(source: str, X: np.ndarray, y: np.ndarray | None, names: list[str] | None) -> Table:
-    cells = pd.DataFrame(X)
+    cells = pd.DataFrame(X, index=pd.RangeIndex(1, len(X) + 1))
     if y is None:
         return Table(source, cells, names)
     if y.shape not in [(len(X),), (len(X), 1)]:

@@ -3,27 +3,24 @@
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lmnn_sdp._atomic import atomic_path, check_writable
+from lmnn_sdp._atomic import atomic_path
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".npz")
 _XLSX_ROWS = 1_048_575
 
 
-def check_output(path: Path | None) -> None:
-    if path is not None:
-        if path.suffix.lower() not in _SUFFIXES:
-            raise ValueError(
-                f"--output must end in one of {', '.join(_SUFFIXES)}: {path} does not."
-            )
-        check_writable(path)
+def check_table_suffix(path: Path | None) -> None:
+    if path is not None and path.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"--output must end in one of {', '.join(_SUFFIXES)}: {path} does not.")
 
 
-def write_table(frame: pd.DataFrame, path: Path | None) -> None:
-    """Without a path, CSV on standard output."""
+def write_table(frame: pd.DataFrame, arrays: dict[str, Any], path: Path | None) -> None:
+    """Write `frame`, or `arrays` to an .npz file. Without a path, CSV on standard output."""
     if path is None:
         _write_text(frame, None, ",")
         return
@@ -34,7 +31,7 @@ def write_table(frame: pd.DataFrame, path: Path | None) -> None:
             case ".parquet":
                 frame.to_parquet(scratch, index=False)
             case ".npz":
-                _write_npz(frame, scratch)
+                _write_npz(arrays, scratch)
             case suffix:
                 _write_text(frame, scratch, "\t" if suffix == ".tsv" else ",")
 
@@ -76,12 +73,10 @@ def _write_xlsx(frame: pd.DataFrame, path: Path) -> None:
                     cell.data_type, cell.quotePrefix = "s", True
 
 
-def _write_npz(frame: pd.DataFrame, path: Path) -> None:
-    """The coordinates as X and the first other column as y, which is how npz files are read."""
-    numbers = frame.select_dtypes("float")
-    others = [frame[name].to_numpy(dtype=str) for name in frame.columns.drop(numbers.columns)]
-    arrays = dict(zip(["y", "y_true"], others, strict=False))
-    if not numbers.empty:
-        arrays["X"] = numbers.to_numpy()
+def _write_npz(arrays: dict[str, Any], path: Path) -> None:
+    """Labels as text arrays: NumPy would pickle objects."""
+    held = {
+        k: x.astype(str) if x.dtype == object else x for k, x in arrays.items() if x is not None
+    }
     with path.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **held)

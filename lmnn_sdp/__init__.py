@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .result import Interrupted, Result, Status
+from .result import Interrupted, LMNNResult, MultiMetricResult, Result, Status
 
 if TYPE_CHECKING:
     from .api.kernel import solve_kernel_lmnn
     from .api.lmnn import solve_lmnn
+    from .api.mmc import MMCResult, mmc_model, solve_mmc
     from .api.model import lmnn_model
     from .api.multi_metric import solve_multi_metric_lmnn
-    from .api.mmc import MMCResult, mmc_model, solve_mmc
     from .api.pola import POLAResult, pola_model, solve_pola
     from .classify import energy_predict, knn_predict
     from .estimators.kernel import KernelLMNN
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from .estimators.multi_metric import MultiMetricLMNN
     from .estimators.pola import POLA
     from .estimators.rca import RCA
+    from .plotting import plot_convergence, plot_embedding, plot_feature_weights
     from .problems.kernel import KernelResult
+    from .sdpa import export_sdpa
+    from .storage import load, save
 
 __version__ = "0.1.0"
 
@@ -45,6 +48,12 @@ _HOMES = {
     "solve_multi_metric_lmnn": "api.multi_metric",
     "solve_mmc": "api.mmc",
     "solve_pola": "api.pola",
+    "export_sdpa": "sdpa",
+    "load": "storage",
+    "plot_convergence": "plotting",
+    "plot_embedding": "plotting",
+    "plot_feature_weights": "plotting",
+    "save": "storage",
 }
 
 __all__ = [
@@ -56,20 +65,28 @@ __all__ = [
     "KernelLMNN",
     "KernelResult",
     "LMNNClassifier",
+    "LMNNResult",
     "MMCResult",
     "MultiMetricLMNN",
+    "MultiMetricResult",
     "POLAResult",
     "Result",
     "Status",
     "energy_predict",
+    "export_sdpa",
     "knn_predict",
-    "mmc_model",
-    "pola_model",
-    "solve_kernel_lmnn",
     "lmnn_model",
+    "load",
+    "mmc_model",
+    "plot_convergence",
+    "plot_embedding",
+    "plot_feature_weights",
+    "pola_model",
+    "save",
+    "solve_kernel_lmnn",
     "solve_lmnn",
-    "solve_multi_metric_lmnn",
     "solve_mmc",
+    "solve_multi_metric_lmnn",
     "solve_pola",
 ]
 

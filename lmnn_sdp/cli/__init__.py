@@ -11,7 +11,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from lmnn_sdp import __version__
@@ -33,8 +32,7 @@ def _build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--traceback", action="store_true", help="show where an error arose")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
-        if find_spec(f".{command}", __name__):
-            import_module(f".{command}", __name__).add_parser(subparsers)
+        import_module(f".{command}", __name__).add_parser(subparsers)
     return parser
 
 

@@ -1,0 +1,125 @@
+"""A saved model's claims, checked from the data with the functions that score every solver."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import check_classes
+from lmnn_sdp.api._lmnn_steps import _check_targets
+from lmnn_sdp.estimators._base import leading_components
+from lmnn_sdp.result import LMNNResult, Status, _relative_gap
+
+from ._data import Data
+from ._model import Model
+
+# Room for another machine's rounding, as a share of the objective.
+_AGREEMENT = 1e-6
+
+
+class Finding(NamedTuple):
+    """`fault` is None if everything holds. The numbers are None if the check ended before them."""
+
+    fault: str | None
+    objective: float | None = None
+    lower_bound: float | None = None
+    gap: float | None = None
+
+
+def audit(model: Model, data: Data) -> Finding:
+    if difference := _data_difference(model, data):
+        return Finding(f"the data differ: {difference}.")
+    rows: Any = model.training.rows if model.training else slice(None)
+    X, y, result = data.X[rows], data.y[rows] if model.needs_labels else None, model.result
+    features = result.coordinates(X) if hasattr(result, "kernel") else X
+    # Without a record of the training data, a wrong file cannot be told from a wrong claim.
+    cause = "the claim is false" if model.training else "the data differ or the claim is false"
+    try:
+        objective, bound = map(float, _recompute(model, features, y))
+    except ValueError as error:
+        return Finding(f"{cause}. {error}")
+    gap = _relative_gap(objective, bound)
+    fault = _false_claim(result, objective, bound) or _other_metric(model, features)
+    return Finding(fault and f"{cause}: {fault}.", objective, bound, gap)
+
+
+def _data_difference(model: Model, data: Data) -> str | None:
+    training, source = model.training, data.table.source
+    if training is None:
+        kept = getattr(model.fitted, "X_fit_", None)
+        same = kept is None or (kept.shape == data.X.shape and np.allclose(kept, data.X, 1e-12, 0))
+        return None if same else f"the model's training rows are not those of {source}"
+    if training.rows.max() >= len(data.X):
+        return f"{source} has fewer rows than the file that was fitted"
+    changed = (data.X[training.rows] != training.X).any(axis=1)
+    changed |= data.y[training.rows] != training.y
+    if changed.any():
+        return f"row {data.numbers[training.rows[changed.argmax()]]} of {source} is not as fitted"
+    return None if data.digest == training.digest else f"{source} has other held-out rows"
+
+
+def _recompute(model: Model, X: Floats, y: np.ndarray | None) -> tuple[float, float]:
+    result = model.result
+    # An estimator that standardises solves the program on X / scale.
+    scale = getattr(model.fitted, "scale_", 1.0)
+    X, L = X / scale, result.L * scale
+    if isinstance(result, LMNNResult):
+        return _recompute_lmnn(result, X, y, L)
+
+    from lmnn_sdp.problems.mmc import MMCProblem
+    from lmnn_sdp.problems.pairs import read_pairs
+    from lmnn_sdp.problems.pola import POLAProblem
+
+    pairs = read_pairs(
+        len(X), y if result.similar is None else None, result.similar, result.dissimilar
+    )
+    if hasattr(result, "threshold"):
+        pola = POLAProblem(X, pairs, result.C)
+        if len(result.dual) != len(pola.pairs):
+            raise ValueError(f"The proof has {len(result.dual):,} pairs, not {len(pola.pairs):,}.")
+        return pola.objective(L, result.threshold), pola.lower_bound(result.dual)
+    mmc = MMCProblem(X, pairs, result.diagonal, result.regularization)
+    return mmc.objective(L), mmc.lower_bound(result.dual)
+
+
+def _recompute_lmnn(result: Any, X: Floats, y: Any, L: Floats) -> tuple[float, float]:
+    from lmnn_sdp.problems.lmnn import LMNNProblem
+
+    if len(result.targets) != len(X):
+        raise ValueError(f"The model was fitted on {len(result.targets):,} rows, not {len(X):,}.")
+    codes = check_classes(y, len(X))[1]
+    problem = LMNNProblem(
+        X,
+        codes,
+        _check_targets(result.targets, codes),
+        result.mu,
+        result.regularization,
+        getattr(result, "partition", None),
+        getattr(result, "pooling", 0.0),
+    )
+    return problem.objective(L), problem.lower_bound(result.dual.triplets, result.dual.weights)
+
+
+def _false_claim(result: Any, objective: float, bound: float) -> str | None:
+    room, gap = _AGREEMENT * max(abs(objective), 1.0), _relative_gap(objective, bound)
+    # Negated comparisons, so that NaN fails.
+    if not abs(objective - result.objective) <= room:
+        return f"the objective is {objective:.10g}, not {result.objective:.10g}"
+    if not bound >= result.lower_bound - room:
+        return f"the dual weights prove {bound:.10g}, not {result.lower_bound:.10g}"
+    if result.status == Status.OPTIMAL and not gap <= result.tol + min(result.tol, _AGREEMENT):
+        return f"the status is optimal, but the gap of {gap:.2g} is above tol={result.tol:g}"
+    return None
+
+
+def _other_metric(model: Model, X: Floats) -> str | None:
+    """An estimator applies `components_`, which must be the proved L or its leading outputs."""
+    used, proved = getattr(model.fitted, "components_", None), model.result.L
+    if used is None:
+        return None
+    if proved.ndim == 2:
+        proved = leading_components(proved, X, model.fitted.n_components)
+    M_used, M_proved = (A.swapaxes(-1, -2) @ A for A in (used * X.std(0), proved * X.std(0)))
+    if np.abs(M_used - M_proved).max() <= _AGREEMENT * np.abs(M_proved).max():
+        return None
+    return "the model's L is not the one that the proof is for"

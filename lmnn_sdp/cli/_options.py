@@ -1,0 +1,87 @@
+"""Flags that several commands share."""
+
+import argparse
+import codecs
+from collections.abc import Callable
+from pathlib import Path
+
+DATA_HELP = "a CSV, TSV, xlsx, Parquet, npz or LIBSVM file, or the name of a data set such as wine"
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+def add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "reading the file", "A COLUMN is a name, a number from 1, 'first' or 'last'."
+    )
+    add = group.add_argument
+    add("--label", metavar="COLUMN", help="the class labels (default: found, and reported)")
+    for flag, meaning in [
+        ("--ignore", "columns that are not features, such as IDs, dates and notes"),
+        ("--keep", "features that only look like IDs"),
+    ]:
+        add(flag, metavar="COLUMN", nargs="+", action="extend", default=[], help=meaning)
+    add("--header", action=argparse.BooleanOptionalAction, help="whether row one holds names")
+    add("--skip-rows", metavar="N", type=at_least(0), default=0, help="rows above the table")
+    add("--drop-rows", metavar="ROWS", type=_rows, default=[], help="rows to leave out, as 2,57")
+    add("--drop-incomplete", action="store_true", help="leave out rows with an empty cell")
+    add("--format", choices=("csv", "xlsx", "parquet", "npz", "libsvm"), help="default: by suffix")
+    add("--sep", type=_separator, help="a character, 'tab' or 'space' (default: sniffed)")
+    add("--decimal", choices=("point", "comma"), help="default: as the numbers show")
+    add("--encoding", type=_encoding, default="utf-8-sig", help="default: utf-8")
+    add("--sheet", metavar="NAME", help="the sheet of an xlsx file (default: the first)")
+
+
+def add_model_and_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a saved model (.npz)")
+    parser.add_argument("data", metavar="FILE", help=DATA_HELP)
+    add_reading_flags(parser)
+
+
+def add_table_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="a .csv, .tsv, .xlsx, .parquet or .npz file (default: CSV on standard output)",
+    )
+
+
+def check_outputs(outputs: list[Path | None], inputs: list[str | Path | None]) -> None:
+    """Before any work: each output can be written, and would replace no other file in use."""
+    from lmnn_sdp._atomic import check_writable
+
+    in_use = [Path(path).resolve() for path in inputs if path and Path(path).exists()]
+    for path in filter(None, outputs):
+        check_writable(path)
+        if path.resolve() in in_use:
+            raise ValueError(f"This command already uses {path}: write to another file.")
+        in_use.append(path.resolve())
+
+
+def at_least(low: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < low:
+            raise argparse.ArgumentTypeError(f"give a whole number from {low}, not {text!r}")
+        return int(text)
+
+    return whole_number
+
+
+def _rows(text: str) -> list[int]:
+    return [at_least(1)(part.strip()) for part in text.split(",")]
+
+
+def _separator(text: str) -> str:
+    separator = _SEPARATOR_NAMES.get(text, text)
+    if len(separator) != 1:
+        raise argparse.ArgumentTypeError(f"give one character, 'tab' or 'space', not {text!r}")
+    return separator
+
+
+def _encoding(text: str) -> str:
+    try:
+        return codecs.lookup(text).name
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"unknown encoding {text!r}") from None

@@ -1,0 +1,104 @@
+"""``lmnn-sdp fit``: learn a metric from a labelled table."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ._options import DATA_HELP, add_reading_flags, at_least
+
+METHODS = {
+    "lmnn": "LMNNClassifier",
+    "multi-metric": "MultiMetricLMNN",
+    "kernel": "KernelLMNN",
+    "mmc": "MMC",
+    "pola": "POLA",
+    "rca": "RCA",
+}
+
+
+def _partition(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+# Each sets the estimator's parameter of the same name, and applies where there is one.
+SETTINGS: dict[str, dict[str, Any]] = {
+    "mu": {"type": float, "help": "the weight of pushing against pulling (default: 0.5)"},
+    "regularization": {"type": float, "help": "a trace penalty (default: 0; kernel: 1)"},
+    "n_passes": {"type": int, "help": "passes, each with new targets (default: 1)"},
+    "standardize": {"action": "store_true", "help": "pick targets on columns of unit variance"},
+    "n_components": {"type": int, "help": "output dimensions (default: the metric's rank)"},
+    "rule": {"choices": ("knn", "energy"), "help": "how to predict (default: knn)"},
+    "partition": {"type": _partition, "help": "multi-metric: 'classes', or k-means parts"},
+    "pooling": {"type": float, "help": "multi-metric: 0 to 1, toward one metric (default: 0)"},
+    "kernel": {"help": "kernel: rbf (default), poly, laplacian, linear, ..."},
+    "gamma": {"type": float, "help": "kernel: default 1 / the summed variance of the columns"},
+    "degree": {"type": float, "help": "kernel: of poly (default: 3)"},
+    "coef0": {"type": float, "help": "kernel: of poly and sigmoid (default: 1)"},
+    "n_landmarks": {"type": int, "help": "kernel: rows that span the metric (default: all)"},
+    "diagonal": {"action": "store_true", "help": "mmc: one weight a feature"},
+    "C": {"type": float, "help": "pola: the weight of the hinge loss (default: 1)"},
+    "solver": {"help": "auto (default), alm, interior-point, subgradient, scs, clarabel, ..."},
+    "tol": {"type": float, "help": "the gap that counts as optimal (default: 0.001)"},
+    "max_iter": {"type": int, "help": "stop after this many iterations"},
+    "max_time": {"type": float, "metavar": "SECONDS", "help": "stop after this long"},
+    "verbose": {"action": "store_true", "help": "print every iteration on standard error"},
+}
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "fit",
+        help="learn a metric from a labelled table",
+        description="Learn a metric, and report its proof and the kNN error before and after.",
+    )
+    parser.add_argument("data", metavar="FILE", help=DATA_HELP)
+    add_arguments(parser)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--method", choices=tuple(METHODS), default="lmnn", help="default: lmnn")
+    add("--tune", action="store_true", help="choose the settings not given, for accuracy")
+    add(
+        "--test-size",
+        type=_share,
+        metavar="SHARE",
+        help="the share of each class to hold out; 0 trains on every row (default: 0.3)",
+    )
+    add("--seed", type=at_least(0), default=0, help="decides the split (default: 0)")
+    add("-o", "--output", type=Path, metavar="MODEL", help="save the model here, as .npz")
+    add("--plot", type=Path, metavar="PICTURE", help="draw the fit to a .png, .svg or .pdf file")
+    add("--json", action="store_true", help="print the report as JSON")
+    add_reading_flags(parser)
+    add_settings(parser, SETTINGS)
+    parser.set_defaults(run=run)
+
+
+def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    add = parser.add_argument_group("settings").add_argument
+    add("-k", "--n-neighbors", type=at_least(1), default=3, metavar="K", help="default: 3")
+    for name in names:
+        keywords = SETTINGS[name]
+        metavar = {"metavar": "N" if keywords["type"] is int else "X"} if "type" in keywords else {}
+        add(f"--{name.replace('_', '-')}", default=None, **{**metavar, **keywords})
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in SETTINGS if (value := getattr(args, name, None)) is not None}
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text)
+    except ValueError:
+        share = -1.0
+    if not 0 <= share < 1:
+        raise argparse.ArgumentTypeError(f"give a share from 0 to below 1, as 0.3, not {text!r}")
+    return share
+
+
+def run(args: argparse.Namespace) -> None:
+    from ._fitting import fit_and_report
+
+    fit_and_report(args, METHODS[args.method], given_settings(args))

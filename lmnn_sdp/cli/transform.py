@@ -1,0 +1,40 @@
+"""``lmnn-sdp transform``: the rows of a file in a saved model's coordinates."""
+
+import argparse
+from typing import Any
+
+from ._options import add_model_and_data, add_table_output, check_outputs
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "transform",
+        help="map a file's rows to the learned coordinates",
+        description="Write coordinates z1, z2, ... in which the learned metric is Euclidean, "
+        "then the file's columns that are not features.",
+    )
+    add_table_output(parser)
+    add_model_and_data(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    import numpy as np
+    import pandas as pd
+
+    from lmnn_sdp._tables.write import check_table_suffix, write_table
+
+    from ._data import read_matching
+    from ._model import Model
+
+    check_table_suffix(args.output)
+    check_outputs([args.output], [args.model, args.data])
+    model = Model.load(args.model)
+    data = read_matching(args.data, args, model.schema, model.seed)
+    Z = model.transform(data.X)
+    names = [f"z{axis + 1}" for axis in range(Z.shape[-1])]
+    if model.has_parts:
+        names = [f"part{part}_{name}" for part in range(len(Z)) for name in names]
+        Z = np.hstack(list(Z))
+    frame = data.beside_other_columns(pd.DataFrame(Z, columns=names))
+    write_table(frame, {"X": Z, "y": data.labels}, args.output)

@@ -1,0 +1,47 @@
+"""``lmnn-sdp verify``: check a saved model's proof against its training data."""
+
+import argparse
+import json
+from typing import Any
+
+from ._options import add_model_and_data
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "verify",
+        help="recompute a saved model's objective and bound",
+        description="Recompute the objective from the stored metric, and the bound from the "
+        "stored dual weights. Exit with status 1 if the data differ or a claim is false.",
+    )
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    add_model_and_data(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ._audit import audit
+    from ._data import read_matching
+    from ._model import Model
+    from ._report import aligned
+
+    model = Model.load(args.model)
+    result = model.result
+    if result is None:
+        kind = type(model.fitted).__name__
+        raise ValueError(f"{args.model} holds no proof to verify: this {kind} solved no program.")
+    data = read_matching(args.data, args, model.schema, model.seed, need_labels=model.needs_labels)
+    found = audit(model, data)
+    if args.json:
+        print(json.dumps({"verified": not found.fault, "status": result.status, **found._asdict()}))
+    elif found.fault:
+        print(f"NOT VERIFIED: {found.fault}")
+    else:
+        lines: dict[str, object] = {
+            "objective": f"{found.objective:.10g} (stored {result.objective:.10g})",
+            "lower bound": f"{found.lower_bound:.10g} (stored {result.lower_bound:.10g})",
+            "gap": f"{found.gap:.1e} (tol {result.tol:g})",
+            "verified": f"the stored values hold, with status {result.status}",
+        }
+        print(aligned(lines))
+    return 1 if found.fault else 0

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .result import Interrupted, LMNNResult, MultiMetricResult, Result, Status
 
 if TYPE_CHECKING:
-    from .api.kernel import solve_kernel_lmnn
+    from .api.kernel import kernel_lmnn_model, solve_kernel_lmnn
     from .api.lmnn import solve_lmnn
     from .api.mmc import MMCResult, mmc_model, solve_mmc
     from .api.model import lmnn_model
@@ -39,21 +39,22 @@ _HOMES = {
     "POLAResult": "api.pola",
     "RCA": "estimators.rca",
     "energy_predict": "classify",
-    "knn_predict": "classify",
-    "mmc_model": "api.mmc",
-    "pola_model": "api.pola",
-    "solve_kernel_lmnn": "api.kernel",
-    "lmnn_model": "api.model",
-    "solve_lmnn": "api.lmnn",
-    "solve_multi_metric_lmnn": "api.multi_metric",
-    "solve_mmc": "api.mmc",
-    "solve_pola": "api.pola",
     "export_sdpa": "sdpa",
+    "kernel_lmnn_model": "api.kernel",
+    "knn_predict": "classify",
+    "lmnn_model": "api.model",
     "load": "storage",
+    "mmc_model": "api.mmc",
     "plot_convergence": "plotting",
     "plot_embedding": "plotting",
     "plot_feature_weights": "plotting",
+    "pola_model": "api.pola",
     "save": "storage",
+    "solve_kernel_lmnn": "api.kernel",
+    "solve_lmnn": "api.lmnn",
+    "solve_mmc": "api.mmc",
+    "solve_multi_metric_lmnn": "api.multi_metric",
+    "solve_pola": "api.pola",
 }
 
 __all__ = [
@@ -74,6 +75,7 @@ __all__ = [
     "Status",
     "energy_predict",
     "export_sdpa",
+    "kernel_lmnn_model",
     "knn_predict",
     "lmnn_model",
     "load",

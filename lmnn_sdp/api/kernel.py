@@ -2,18 +2,24 @@
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_classes, check_features, check_integer, check_real
+from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.neighbors.targets import find_targets
 from lmnn_sdp.problems.kernel import Kernel, KernelResult, fit_kernel_map, target_space
 from lmnn_sdp.result import Interrupted
+from lmnn_sdp.solvers.choice import check_full_size
 
+from ._lmnn_steps import Inputs
 from .lmnn import solve_lmnn
+
+if TYPE_CHECKING:
+    from lmnn_sdp.problems.lmnn_model import LMNNModel
 
 
 def solve_kernel_lmnn(
@@ -116,6 +122,43 @@ def solve_kernel_lmnn(
     except Interrupted as stop:
         raise Interrupted(finish(stop.result)) from None
     return finish(linear)
+
+
+def kernel_lmnn_model(
+    K: ArrayLike,
+    y: ArrayLike,
+    *,
+    n_neighbors: int = 3,
+    mu: float = 0.5,
+    regularization: float = 1.0,
+    targets: ArrayLike | None = None,
+) -> "LMNNModel":
+    """State kernel LMNN over every triplet in cvxpy, for the kernel matrix K of a few dozen rows.
+
+    The model is as `lmnn_model`'s, and its variable `M` is A. Arguments are those of
+    `solve_kernel_lmnn`.
+
+    Examples
+    --------
+    >>> x = np.array([[0], [1], [2], [3]])
+    >>> model = kernel_lmnn_model(x @ x.T, [0, 0, 1, 1], n_neighbors=1, regularization=0)
+    >>> print(round(model.problem().solve(solver="CLARABEL"), 3))
+    1.667
+    """
+    from lmnn_sdp.problems.lmnn_model import full_model
+
+    K = check_features(K)
+    inputs = Inputs(K, y, n_neighbors, mu, regularization, targets)
+    check_full_size(inputs.codes, inputs.k, len(K))
+    coordinates = fit_kernel_map(K, "precomputed", None, 1, 0, None, 0).coordinates(K)
+    chosen = inputs.targets(Rows(coordinates, inputs.codes))
+    i, slots = np.nonzero(chosen >= 0)
+    j = chosen[i, slots]
+    penalty = inputs.regularization * np.sum(K[i, i] + K[j, j] - 2 * K[i, j]) / coordinates.shape[1]
+    P = (1 - inputs.mu) * ((K[i] - K[j]).T @ (K[i] - K[j]) + penalty * K)
+    model = full_model(K, inputs.codes, chosen, np.zeros(len(K), int), P[None], inputs.mu)
+    model.M = model.M[0]
+    return model
 
 
 def _restate(start: KernelResult, X: Floats, coordinates: Floats) -> KernelResult:

@@ -11,6 +11,7 @@ import numpy as np
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.problems.lmnn import LMNNProblem, Survey
 from lmnn_sdp.problems.survey import OutOfTime
+from lmnn_sdp.problems.working_set import PairList
 from lmnn_sdp.result import Status, TripletDual
 
 from .factor import Preconditioner, refit, trimmed
@@ -19,11 +20,17 @@ from .monitor import Monitor
 from .smoothed import SmoothedLoss
 
 # How far beyond each perimeter a search collects: wider means fewer searches, dearer steps.
-WIDEN = 0.15
+WIDEN, WIDEST = 0.15, 2.0
+# Pairs a row: a smaller working set makes the next search wider, a larger one narrower.
+FEW, MANY = 4, 30
+# First width of the hinge's rounded corner, in units of the margin.
+SMOOTHING = 0.4
 # First weight of the tether |L - L at the last search|^2, relative to the pull term.
 TETHER = 0.2
 # Relative movement of L above which the working set is stale and the multipliers are noise.
 FAR = 0.1
+# A relative rise in the objective above which a round is undone.
+SETBACK = 0.02
 # A descent ends when the gradient has shrunk by this factor, or after this many steps.
 REDUCTION = 0.2
 STEPS = 30
@@ -90,31 +97,44 @@ class _Descent:
         self.problem, self.start, self.monitor, self.tol = problem, start, monitor, tol
         self.fixed_rank, self.L, self.counts = fixed_rank, start.L, start.counts
         self.dtype = np.dtype(np.float32 if problem.rows.compiled and tol > 1e-5 else np.float64)
-        self.smoothing = 1.0 if start.dual is None else 0.4
+        self.widen, self.smoothing = WIDEN, SMOOTHING
         self.tether, self.settled, self.updated = TETHER, False, start.dual is not None
         self.loss: SmoothedLoss | None = None
         self.centres = np.zeros(0)
-        self.objective = self.expected = np.inf
+        self.guards = PairList(problem.rows, [])
+        self.last: tuple[Survey, Floats] | None = None
+        self.expected = np.inf
 
     def search(self) -> Survey:
         """Find the true objective at L, and move the multipliers to the new working set."""
         problem, monitor = self.problem, self.monitor
-        seconds = np.inf if monitor.primal is None else monitor.time_left + 0.05 * monitor.max_time
         survey = problem.survey(
-            self.L, WIDEN, smoothing=self.smoothing, expected=self.counts, seconds=seconds
+            self.L,
+            self.widen,
+            smoothing=self.smoothing,
+            expected=self.counts,
+            also=self.guards,
+            seconds=monitor.search_seconds,
         )
         monitor.offer_primal(survey.objective, survey.query.maps)
+        per_row = survey.counts.sum() / (survey.query.reach > 0).sum()
+        if per_row < FEW:
+            self.widen = min(1.6 * self.widen, WIDEST)
+        elif per_row > MANY:
+            self.widen = max(self.widen / 1.3, WIDEN)
+        if self.last is not None:
+            survey = self._judge(survey, *self.last)
+        self.last = survey, self.L
         pairs = survey.working_set
         if not self.updated:
-            self.centres = np.full((len(pairs), pairs.targets.shape[1]), problem.mu / 2, self.dtype)
+            self.centres = np.zeros((len(pairs), pairs.targets.shape[1]), self.dtype)
         elif self.loss is not None:
             self.centres = pairs.carried(self.loss.set, self.loss.centres)
         elif self.start.dual is not None:
             self.centres = problem.weights_on(pairs, self.start.dual)
         if survey.crowded or (self.loss is None and self.updated):
             self._certify(survey, self.centres)
-        self._adapt_tether(survey.objective)
-        self.loss, self.counts, self.objective = None, survey.counts, survey.objective
+        self.loss, self.counts = None, survey.counts
         return survey
 
     def descend(self, survey: Survey) -> None:
@@ -177,14 +197,27 @@ class _Descent:
         mean_size = np.sum(self.L**2, axis=(1, 2)) / self.L.shape[1]
         return np.maximum(loss.curvature(), 0.1 / np.maximum(mean_size, 1e-2 * mean_size.max() + 1e-6))
 
-    def _adapt_tether(self, objective: float) -> None:
-        """As in a trust region: hold L closer if the working set promised more than came true."""
-        if np.isfinite(self.expected):
-            missed, promised = objective - self.expected, abs(self.objective - self.expected)
-            if missed > max(0.5 * promised, self.tol * objective):
-                self.tether, self.settled = 4 * max(self.tether, 0.02), False
-            elif missed < max(0.3 * promised, 0.1 * self.tol * objective):
-                self.tether /= 4
+    def _judge(self, survey: Survey, last: Survey, last_L: Floats) -> Survey:
+        """As in a trust region: hold L closer if the working set promised more than came true.
+
+        Each row's worst surprise then stays for good, as a guard. Without guards a class with no
+        impostor nearby collapses again and again. A step that raised the objective is undone.
+        """
+        missed, promised = survey.objective - self.expected, abs(last.objective - self.expected)
+        if missed < max(0.3 * promised, 0.1 * self.tol * survey.objective):
+            self.tether /= 4
+        elif missed > max(0.5 * promised, 0.5 * self.tol * survey.objective):
+            self.tether, self.settled = 4 * max(self.tether, 0.02), False
+            if last.counts.sum() < MANY * len(last.counts):
+                self.widen = min(1.6 * self.widen, WIDEST)
+            surprises = survey.working_set.worst_outside(last.working_set, self.L)
+            self.guards = self.guards.joined(surprises)
+            if survey.objective > (1 + SETBACK) * last.objective:
+                self.L, self.smoothing = last_L, last.query.smoothing
+                if not survey.crowded and len(survey.working_set) < 2 * MANY * len(last.counts):
+                    surprises = survey.working_set
+                return self.problem.extended(last, surprises)
+        return survey
 
     def _certify(self, survey: Survey, weights: Floats) -> None:
         if not self.fixed_rank:

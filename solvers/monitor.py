@@ -57,6 +57,11 @@ class Monitor:
         return self.max_time - self.elapsed
 
     @property
+    def search_seconds(self) -> float:
+        """How long a search may take. The first must finish, and one may just overrun."""
+        return np.inf if self.primal is None else max(self.time_left, 0) + 0.05 * self.max_time
+
+    @property
     def gap(self) -> float:
         return np.inf if self.primal is None else _relative_gap(self.objective, self.lower_bound)
 

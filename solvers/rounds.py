@@ -6,16 +6,15 @@ for the whole program.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp.linalg import psd_factor
-from lmnn_sdp.problems.lmnn import LMNNProblem, Survey
+from lmnn_sdp.problems.lmnn import LMNNProblem
 from lmnn_sdp.problems.restriction import Restriction
 from lmnn_sdp.problems.survey import OutOfTime
-from lmnn_sdp.problems.working_set import WorkingSet
+from lmnn_sdp.problems.working_set import PairList, WorkingSet
 from lmnn_sdp.result import Status
 
 from .factor import stack_maps
@@ -43,8 +42,8 @@ def solve_in_rounds(
     limit, least_gap, idle = MAX_GROWTH * capacity, np.inf, 0
     while True:
         try:
-            seconds = np.inf if monitor.primal is None else max(monitor.time_left, 0) + 1
-            survey = problem.survey(L, WIDEN, seconds=seconds)
+            also = weighted(pairs, weights, problem.mu)
+            survey = problem.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
         except OutOfTime:
             return Status.MAX_TIME
         monitor.offer_primal(survey.objective, survey.query.maps)
@@ -62,7 +61,7 @@ def solve_in_rounds(
             return Status.STALLED
         if survey.objective < best:
             best_L, best = L, survey.objective
-        survey, weights = extended(problem, survey, pairs, weights)
+        weights = moved(survey.working_set, pairs, weights)
         pairs = survey.working_set
         restriction = Restriction.choose(problem, pairs, [L, best_L], weights, capacity)
         answer = solve(restriction, best_L.swapaxes(1, 2) @ best_L, accuracy)
@@ -78,18 +77,14 @@ def solve_in_rounds(
         capacity = min(GROWTH * capacity, limit)
 
 
-def extended(
-    problem: LMNNProblem, survey: Survey, old: WorkingSet | None, weights: Floats
-) -> tuple[Survey, Floats]:
-    """Add the old pairs that bear weight to a survey's, and move the weights over."""
-    new = survey.working_set
-    if old is None:
-        return survey, np.zeros((len(new), new.targets.shape[1]))
-    lost = (weights > 1e-7 * problem.mu).any(axis=1) & (old.places_in(new) < 0)
-    if lost.any():
-        chunks = [(new.anchors, new.impostors), (old.anchors[lost], old.impostors[lost])]
-        new = problem.working_set(chunks)
-    return replace(survey, working_set=new), new.carried(old, weights)
+def weighted(pairs: WorkingSet | None, weights: Floats, mu: float) -> PairList | None:
+    """The pairs that bear weight: a search must keep them, or the rounds may cycle."""
+    return None if pairs is None else pairs.chosen((weights > 1e-7 * mu).any(axis=1))
+
+
+def moved(new: WorkingSet, old: WorkingSet | None, weights: Floats) -> Floats:
+    """The weights of the old working set, if there was one, on the new."""
+    return np.zeros((len(new), new.targets.shape[1])) if old is None else new.carried(old, weights)
 
 
 def _between(A: Floats, B: Floats) -> Floats:

@@ -19,7 +19,7 @@ from lmnn_sdp.neighbors.pairs import scatter_threads
 from lmnn_sdp.problems.lmnn import LMNNProblem, Survey
 
 # Triplets on the rounded corner from which the curvature is estimated.
-CURVATURE_SAMPLE = 2_000
+CURVATURE_SAMPLE = 300
 
 
 class SmoothedLoss:

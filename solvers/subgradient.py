@@ -16,7 +16,7 @@ from lmnn_sdp.result import Status
 
 from .factor import stack_maps
 from .monitor import Monitor
-from .rounds import extended
+from .rounds import moved, weighted
 
 # The paper's schedule: a search every 10 steps; the step grows after a fall, halves after a rise.
 STEPS_PER_SEARCH = 10
@@ -36,8 +36,8 @@ def solve_subgradient(problem: LMNNProblem, L: Floats, monitor: Monitor) -> Stat
     least_gap, idle = np.inf, 0
     while True:
         try:
-            seconds = np.inf if monitor.primal is None else max(monitor.time_left, 0) + 1
-            survey = problem.survey(L, WIDEN, seconds=seconds)
+            also = weighted(pairs, average, problem.mu)
+            survey = problem.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
         except OutOfTime:
             return Status.MAX_TIME
         if survey.objective <= monitor.objective:
@@ -56,7 +56,7 @@ def solve_subgradient(problem: LMNNProblem, L: Floats, monitor: Monitor) -> Stat
             L, step = best_L, step / 10  # the steps were far too long for the active set
             continue
         share = 1.0 if pairs is None else FORGET
-        survey, average = extended(problem, survey, pairs, average)
+        average = moved(survey.working_set, pairs, average)
         pairs = survey.working_set
         L, step, weights = _descend(pairs, problem.mu, L, step, monitor)
         average += share * (weights - average)

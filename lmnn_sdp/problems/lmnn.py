@@ -23,13 +23,13 @@ from lmnn_sdp._threads import parallel_map, single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.linalg import NULL_RATIO
 from lmnn_sdp.neighbors.layout import cross_product, padded, product
-from lmnn_sdp.neighbors.pairs import group_by_row, laplacian_product, pair_distances
+from lmnn_sdp.neighbors.pairs import laplacian_product, pair_distances
 from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.result import TripletDual
 
 from .survey import Query, Tally, crowded_triplets, tally_pairs
 from .whitening import pull_matrices, whitening
-from .working_set import Points, WorkingSet
+from .working_set import PairList, Points, WorkingSet
 
 # Triplets that a working set may hold, at about 25 bytes each: a fixed part and a part per row.
 BUDGET_TRIPLETS = 20_000_000
@@ -152,11 +152,13 @@ class LMNNProblem:
         *,
         smoothing: float = 1.0,
         expected: Ints | None = None,
+        also: PairList | None = None,
         seconds: float = np.inf,
     ) -> Survey:
         """Search all pairs, keeping those within 1 + `widen` times their row's perimeter.
 
-        `expected` counts of such pairs spare a second pass when rows are crowded.
+        `expected` counts of such pairs spare a second pass when rows are crowded. The pairs in
+        `also` are kept wherever they lie.
         """
         maps, margins = self._in_units_of_x(L.astype(np.float64), widen)
         query = self._query(maps, margins, widen, smoothing)
@@ -169,15 +171,18 @@ class LMNNProblem:
                 break
             expected, overflowed = tally.counts, True
             del tally
-        working_set = self.working_set(tally.kept) if self.all_pairs is None else self.all_pairs
+        working_set = self.all_pairs
+        if working_set is None:
+            pairs = PairList(self.rows, tally.kept)
+            tally.kept.clear()
+            working_set = self._working_set(_joined(pairs, also, query))
         weight, gram = float(tally.pulls.sum()), self._crowded_gram(tally)
         return Survey(query, self._value(maps, tally), tally.counts, working_set, weight, gram)
 
-    def working_set(self, chunks: list[tuple[Ints, Ints]]) -> WorkingSet:
-        """From chunks of distinct (rows, impostors)."""
-        starts, impostors = group_by_row(chunks, len(self.rows), self.rows.compiled)
-        geometry = self.points if len(self.W) == 1 else (self.parts, self.W)
-        return WorkingSet(self.rows, self.targets, starts, impostors, geometry)
+    def extended(self, survey: Survey, also: PairList) -> Survey:
+        """A survey with more pairs in its working set."""
+        pairs = _joined(survey.working_set, also, survey.query)
+        return replace(survey, working_set=self._working_set(pairs))
 
     def prove(self, survey: Survey, weights: Floats) -> Proof:
         """The bound from `weights` on the working set, and the survey's own on crowded rows."""
@@ -212,6 +217,10 @@ class LMNNProblem:
             build = partial(_all_triplets, rows, self.targets, chunk, proof.survey.query)
             return TripletDual._deferred(build)
         return TripletDual(*_all_triplets(rows, self.targets, chunk, None))
+
+    def _working_set(self, pairs: PairList) -> WorkingSet:
+        geometry = self.points if len(self.W) == 1 else (self.parts, self.W)
+        return WorkingSet(pairs, self.targets, geometry)
 
     def _in_units_of_x(self, L: Floats, widen: float) -> tuple[Floats, Floats]:
         """Maps and margins, with enough of the null space to push all that differs in it away."""
@@ -282,6 +291,11 @@ class LMNNProblem:
         if (keys[1:] == keys[:-1]).any():
             raise ValueError("A triplet is listed twice.")
         return places
+
+
+def _joined(pairs: PairList, also: PairList | None, query: Query) -> PairList:
+    """Crowded rows take no further pairs: theirs must stay a fair sample."""
+    return pairs if also is None else pairs.joined(also.chosen(query.strides[also.anchors] == 1))
 
 
 def _bound(weight: float, G: Floats) -> float:

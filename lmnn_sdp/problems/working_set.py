@@ -8,6 +8,7 @@ from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.neighbors.layout import LANES, cross_product, padded, product
 from lmnn_sdp.neighbors.pairs import (
+    group_by_row,
     laplacian_product,
     match_within_rows,
     pair_distances,
@@ -52,33 +53,59 @@ class Points:
         return np.stack(parallel_map(lambda block: Y[block].T @ X[block], self.blocks))
 
 
-class WorkingSet:
-    """Row i's impostors are `impostors[starts[i]:starts[i + 1]]`. Weights have shape (pairs, k).
+class PairList:
+    """Distinct (row, impostor) pairs. Row i's are `impostors[starts[i]:starts[i + 1]]`."""
+
+    def __init__(self, rows: Rows, chunks: list[tuple[Ints, Ints]]) -> None:
+        self.rows, self.compiled = rows, rows.compiled
+        self.starts, self.impostors = group_by_row(chunks, len(rows), rows.compiled)
+        self.anchors = row_of_each(self.starts)
+
+    def __len__(self) -> int:
+        return len(self.impostors)
+
+    def chosen(self, which: np.ndarray) -> "PairList":
+        return PairList(self.rows, [(self.anchors[which], self.impostors[which])])
+
+    def joined(self, other: "PairList") -> "PairList":
+        """The union; this very list if `other` adds nothing."""
+        new = other.places_in(self) < 0
+        if not new.any():
+            return self
+        own = self.anchors, self.impostors
+        return PairList(self.rows, [own, (other.anchors[new], other.impostors[new])])
+
+    def carried(self, other: "PairList", values: np.ndarray) -> np.ndarray:
+        """`values` on the pairs of `other`, moved to this list's pairs; 0 for new ones."""
+        blank = np.zeros((1, *values.shape[1:]), values.dtype)
+        return np.concatenate([values, blank]).take(self.places_in(other), axis=0)
+
+    def places_in(self, other: "PairList") -> Ints:
+        """Where each pair stands in `other`, or -1."""
+        return match_within_rows(
+            self.starts, self.impostors, other.starts, other.impostors, self.compiled
+        )
+
+
+class WorkingSet(PairList):
+    """Pairs with their rows' targets and coordinates. Weights have shape (pairs, k).
 
     `far` (2, pairs) and `near` (2, n, k) give the ends of impostor and target pairs as indices
     into `points`. A missing target has `near` -1.
     """
 
     def __init__(
-        self,
-        rows: Rows,
-        targets: Ints,
-        starts: Ints,
-        impostors: Ints,
-        geometry: "Points | tuple[Ints, Floats]",
+        self, pairs: PairList, targets: Ints, geometry: Points | tuple[Ints, Floats]
     ) -> None:
         """`geometry` is all the points under one metric, or (each row's part, each part's W)."""
-        self.compiled, self.targets = rows.compiled, targets
-        self.starts, self.impostors, self.anchors = starts, impostors, row_of_each(starts)
+        vars(self).update(vars(pairs))
+        self.targets = targets
         owners = np.where(targets >= 0, np.arange(len(targets))[:, None], -1)
         self.near = np.stack([owners, targets]).astype(np.int32)
         self.far = self.anchors, self.impostors
-        self.points = geometry if isinstance(geometry, Points) else self._lift(rows, *geometry)
+        self.points = geometry if isinstance(geometry, Points) else self._lift(*geometry)
 
-    def __len__(self) -> int:
-        return len(self.impostors)
-
-    def _lift(self, rows: Rows, parts: Ints, W: Floats) -> Points:
+    def _lift(self, parts: Ints, W: Floats) -> Points:
         """Give each part its own copy of just the rows that its metric is applied to."""
         valid = self.targets >= 0
         ends = [(parts[b], a, b) for a, b in (self.far, self.near[:, valid])]
@@ -89,9 +116,9 @@ class WorkingSet:
         self.far, self.near[:, valid] = ((index[part, a], index[part, b]) for part, a, b in ends)
         edges = [0, *np.cumsum(used.sum(axis=1)).tolist()]
         blocks = [slice(*edges[c : c + 2]) for c in range(len(W))]
-        X = np.empty((edges[-1], W.shape[2]))
+        X, centred = np.empty((edges[-1], W.shape[2])), self.rows.centred
         parallel_map(
-            lambda c: np.matmul(rows.centred[used[c]], W[c], out=X[blocks[c]]), range(len(W))
+            lambda c: np.matmul(centred[used[c]], W[c], out=X[blocks[c]]), range(len(W))
         )
         return Points(X, blocks)
 
@@ -106,6 +133,16 @@ class WorkingSet:
         slacks = self.margins(Z).take(self.anchors, axis=0)
         slacks -= pair_distances(Z, Z, *self.far, self.compiled)[:, None]
         return slacks
+
+    def worst_outside(self, other: PairList, L: Floats) -> PairList:
+        """Each row's nearest impostor under L, of those that are active and not in `other`."""
+        Z = self.points.mapped(L)
+        distances = pair_distances(Z, Z, *self.far, self.compiled)
+        distances[self.places_in(other) >= 0] = np.inf
+        least = self.margins(Z).max(axis=1)
+        np.minimum.at(least, self.anchors, distances)
+        nearest = np.flatnonzero(distances == least[self.anchors])
+        return self.chosen(nearest[np.unique(self.anchors[nearest], return_index=True)[1]])
 
     def pushed(self, Z: Floats, weights: Floats) -> Floats:
         """Y with Z'Y = sum of weight (far far' - near near'), the differences taken in Z."""
@@ -122,14 +159,3 @@ class WorkingSet:
         Y = self.pushed(self.points.of_type(weights.dtype), weights)
         G = self.points.moments(Y)[:, : self.points.width].astype(np.float64)
         return (G + G.swapaxes(1, 2)) / 2
-
-    def carried(self, other: "WorkingSet", values: np.ndarray) -> np.ndarray:
-        """`values` on the pairs of `other`, moved to this set's pairs; 0 for new ones."""
-        blank = np.zeros((1, *values.shape[1:]), values.dtype)
-        return np.concatenate([values, blank]).take(self.places_in(other), axis=0)
-
-    def places_in(self, other: "WorkingSet") -> Ints:
-        """Where each pair stands in `other`, or -1."""
-        return match_within_rows(
-            self.starts, self.impostors, other.starts, other.impostors, self.compiled
-        )

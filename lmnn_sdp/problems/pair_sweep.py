@@ -11,11 +11,13 @@ from lmnn_sdp.linalg import squared_norms
 from .pairs import ClassPairs, Pairs, pair_distances, pair_scatter
 
 # A tile of pairs: small enough to stay in cache between its passes, large enough for BLAS.
-TILE_ROWS, TILE_COLUMNS = 128, 512
+TILE_ROWS, TILE_COLUMNS = 128, 256
 # The work is cut the same way on any number of threads, so sums are rounded the same way.
 N_TASKS = 16
 # Below this many rows, threads cost more than they save.
 ROWS_FOR_THREADS = 1_000
+# Below this many rows, NumPy finishes a solve before the compiled kernel could be loaded.
+ROWS_FOR_KERNEL = 2_000
 # The least s_p, relative to the spread of the rows. Lower tightens the bound where rows coincide;
 # higher keeps 1 / s_p from magnifying rounding.
 FLOOR = 1e-7
@@ -52,34 +54,45 @@ def _sweep_classes(X: Floats, Z: Floats, class_ends: Ints, floor: float) -> Swee
     extended = np.hstack([X, ones])
     products = np.zeros_like(extended)
 
+    invert = _invert_tile
+    if n >= ROWS_FOR_KERNEL:
+        from .pair_kernels import invert_tile as invert
+
     def run(starts: range) -> tuple[float, float, Floats]:
-        floored_sum, raised_by, column_sums = 0.0, 0.0, np.zeros(n)
-        for start in starts:
-            rows = slice(start, start + TILE_ROWS)
-            ends = class_ends[rows, None]
-            for first in range(ends[0, 0], n, TILE_COLUMNS):
-                columns = slice(first, first + TILE_COLUMNS)
+        distance_sum, floored_sum, column_sums = 0.0, 0.0, np.zeros(n)
+        for first in range(class_ends[starts[0]], n, TILE_COLUMNS):
+            columns = slice(first, first + TILE_COLUMNS)
+            sums = np.zeros((3, len(X[columns])))
+            for start in starts:
+                rows = slice(start, start + TILE_ROWS)
+                if class_ends[start] >= first + sums.shape[1]:
+                    break
                 tile = left[rows] @ right[columns].T
-                excluded = np.arange(n)[columns] < ends if first < ends[-1, 0] else None
-                if excluded is not None:
-                    tile[excluded] = np.inf
-                if tile.min() < floor**2:
-                    close = tile < floor**2
-                    raised_by += (floor - np.sqrt(np.maximum(tile[close], 0))).sum()
-                    tile[close] = floor**2
-                np.sqrt(tile, out=tile)
-                floored_sum += tile.sum(where=True if excluded is None else ~excluded)
-                np.divide(1.0, tile, out=tile)
+                invert(tile, class_ends[rows] - first, floor, sums)
                 products[rows] += tile @ extended[columns]
-                column_sums[columns] += ones[rows, 0] @ tile
-        return floored_sum, raised_by, column_sums
+            distance_sum += sums[0].sum()
+            floored_sum += sums[1].sum()
+            column_sums[columns] = sums[2]
+        return distance_sum, floored_sum, column_sums
 
     starts = range(0, n, TILE_ROWS)
-    if n < ROWS_FOR_THREADS:
-        parts = [run(starts)]
-    else:
-        parts = list(parallel_map(run, [starts[task::N_TASKS] for task in range(N_TASKS)]))
-    floored_sum, raised_by, column_sums = (sum(values) for values in zip(*parts, strict=True))
+    n_tasks = min(N_TASKS, len(starts)) if n >= ROWS_FOR_THREADS else 1
+    parts = parallel_map(run, [starts[task::n_tasks] for task in range(n_tasks)])
+    distance_sum, floored_sum, column_sums = (sum(values) for values in zip(*parts, strict=True))
     degrees = products[:, -1] + column_sums
     half = X.T @ (degrees[:, None] / 2 * X - products[:, :-1])
-    return Sweep(floored_sum - raised_by, floored_sum, half + half.T)
+    return Sweep(distance_sum, floored_sum, half + half.T)
+
+
+def _invert_tile(tile: Floats, skips: Ints, floor: float, sums: Floats) -> None:
+    """Turn squared distances into the weights 1 / s, which are 0 in a row's first `skips` places.
+
+    Adds each column's totals of r, s and 1 / s to the three rows of `sums`.
+    """
+    counted = np.arange(tile.shape[1]) >= skips[:, None] if skips[-1] > 0 else True
+    np.sqrt(np.maximum(tile, 0, out=tile), out=tile)
+    sums[0] += tile.sum(axis=0, where=counted)
+    np.maximum(tile, floor, out=tile)
+    sums[1] += tile.sum(axis=0, where=counted)
+    np.divide(counted, tile, out=tile)
+    sums[2] += tile.sum(axis=0)

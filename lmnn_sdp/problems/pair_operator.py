@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.neighbors.layout import LANES, padded, worth_compiling
+from lmnn_sdp.neighbors.pairs import add_laplacian_product, pair_distances
 
 from .pairs import chunks, differences
 
@@ -12,6 +14,10 @@ from .pairs import chunks, differences
 STORED_ENTRIES = 12_500_000
 # Fetching one entry costs as much as this many multiply-adds inside a matrix product.
 FETCH_COST = 30
+# The same for one entry of one pair in a compiled kernel.
+KERNEL_COST = 6
+# Pairs that `curvature` looks at: a better preconditioner against its cost.
+CURVATURE_SAMPLE = 4_000
 
 
 class DifferenceOperator:
@@ -36,12 +42,10 @@ class DifferenceOperator:
         return total
 
     def curvature(self) -> Floats:
-        """Σ C_p², entry by entry: the diagonal of `scatter` after `distances`."""
-        total = np.zeros((self.X.shape[1],) * 2)
-        for _, V in self._blocks():
-            squares = V**2
-            total += squares.T @ squares
-        return total
+        """An estimate of Σ C_p², entry by entry: the diagonal of `scatter` after `distances`."""
+        stride = 1 + len(self.pairs) // CURVATURE_SAMPLE
+        squares = differences(self.X, self.pairs[::stride]) ** 2
+        return stride * (squares.T @ squares)
 
     def _blocks(self) -> Iterable[tuple[slice, Floats]]:
         n_pairs, d = len(self.pairs), self.X.shape[1]
@@ -72,10 +76,37 @@ class GramOperator(DifferenceOperator):
         return half + half.T
 
 
+class LaplacianOperator(DifferenceOperator):
+    """Maps each row once, at d², and leaves d a pair to the compiled kernels."""
+
+    def __init__(self, X: Floats, pairs: Ints) -> None:
+        super().__init__(X, pairs)
+        self._ends = np.ascontiguousarray(pairs.T, np.int32)
+        self._rows = padded(X)
+
+    def distances(self, M: Floats) -> Floats:
+        # With Y = XM, <Δx, Δy> is (|Δx + Δy|² - |Δx - Δy|²) / 4: accurate once the sizes match.
+        Y = self.X @ padded(M)
+        size = np.linalg.norm(Y) and np.linalg.norm(Y) / np.linalg.norm(self.X)
+        Y /= size or 1.0
+        plus, minus = (
+            pair_distances(Z, Z, *self._ends, True) for Z in (self._rows + Y, self._rows - Y)
+        )
+        return (plus - minus) * (size / 4)
+
+    def scatter(self, weights: Floats) -> Floats:
+        Y = np.zeros_like(self._rows)
+        add_laplacian_product(Y, self._rows, *self._ends, weights, True)
+        total = self.X.T @ Y[:, : self.X.shape[1]]
+        return (total + total.T) / 2
+
+
 def pair_operator(X: Floats, pairs: Ints) -> DifferenceOperator:
-    """The cheaper of the two."""
+    """The cheapest of the three."""
     (n, d), m = X.shape, len(pairs)
-    gram_cost = n * n * (d + FETCH_COST) + n * d * d + 4 * FETCH_COST * m
-    if n * n <= max(STORED_ENTRIES, 3 * m) and gram_cost < m * d * (d + FETCH_COST):
-        return GramOperator(X, pairs)
-    return DifferenceOperator(X, pairs)
+    costs = {DifferenceOperator: m * d * (d + FETCH_COST)}
+    if n * n <= max(STORED_ENTRIES, 3 * m):
+        costs[GramOperator] = n * n * (d + FETCH_COST) + n * d * d + 4 * FETCH_COST * m
+    if worth_compiling(m * d, d):
+        costs[LaplacianOperator] = n * d * (d + 2 * FETCH_COST) + KERNEL_COST * m * (d + LANES)
+    return min(costs, key=costs.__getitem__)(X, pairs)

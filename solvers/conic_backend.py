@@ -53,7 +53,8 @@ def solve_conic(problem: "cp.Problem", solver: str, accuracy: float, time_left: 
             solution = _run_scs(problem, data, accuracy, seconds)
         else:
             solution = chain.solve_via_data(problem, data)
-        with warnings.catch_warnings():
+        # cvxpy evaluates the objective, perhaps a rounding error outside its domain.
+        with warnings.catch_warnings(), np.errstate(invalid="ignore"):
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
             problem.unpack_results(solution, chain, inverse)
     except cp.SolverError:

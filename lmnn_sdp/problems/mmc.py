@@ -113,7 +113,10 @@ class MMCProblem:
 def _whitening(S: Floats, T: Floats) -> Floats:
     """W with W'SW = I, or an error if the dissimilar pairs' scatter T reaches beyond S."""
     scale = np.sqrt(np.diag(S) + NULL_RATIO * np.diag(T))
-    scale[scale == 0] = 1.0
+    # A constant column would be a null direction in which rounding alone makes T leak.
+    varying = np.flatnonzero(scale)
+    basis = np.eye(len(S))[:, varying]
+    scale, S, T = scale[varying], S[varying][:, varying], T[varying][:, varying]
     W, null = (part / scale[:, None] for part in whiten(S / np.outer(scale, scale)))
     free = np.einsum("dk,dk->k", null, T @ null) > LEAK_RATIO * (np.diag(T) @ null**2)
     if free.any():
@@ -122,7 +125,7 @@ def _whitening(S: Floats, T: Floats) -> Floats:
             "does, as with more features than rows, or a column that is constant within each "
             "class. Raise regularization, for example to 0.1."
         )
-    return W
+    return basis @ W
 
 
 @dataclass(frozen=True, eq=False)

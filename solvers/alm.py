@@ -14,7 +14,8 @@ from lmnn_sdp.problems.survey import OutOfTime
 from lmnn_sdp.problems.working_set import PairList
 from lmnn_sdp.result import Status, TripletDual
 
-from .factor import Preconditioner, refit, trimmed
+from .curvature import estimate_curvature
+from .factor import Factor, trimmed
 from .lbfgs import lbfgs
 from .monitor import Monitor
 from .smoothed import SmoothedLoss
@@ -29,6 +30,8 @@ SMOOTHING = 0.4
 TETHER = 0.2
 # Relative movement of L above which the working set is stale and the multipliers are noise.
 FAR = 0.1
+RECENTRE=0.3
+CENTRE=0.
 # A relative rise in the objective above which a round is undone.
 SETBACK = 0.02
 # A descent ends when the gradient has shrunk by this factor, or after this many steps.
@@ -127,7 +130,7 @@ class _Descent:
         self.last = survey, self.L
         pairs = survey.working_set
         if not self.updated:
-            self.centres = np.zeros((len(pairs), pairs.targets.shape[1]), self.dtype)
+            self.centres = np.full((len(pairs), pairs.targets.shape[1]), CENTRE*problem.mu,self.dtype)
         elif self.loss is not None:
             self.centres = pairs.carried(self.loss.set, self.loss.centres)
         elif self.start.dual is not None:
@@ -155,7 +158,7 @@ class _Descent:
             else:
                 excess = slope + weight * (1 - 1 / (1 - np.linalg.eigvalsh(S).min(initial=0.0)))
             self.settled = rounding + excess < (0.6 if survey.crowded else 0.9) * self.tol * scale
-            if step < FAR:
+            if step < RECENTRE:
                 loss.recentre()
                 self.updated = True
                 if converged and not self.settled and rounding > 0.4 * abs(excess):
@@ -167,13 +170,12 @@ class _Descent:
         if not survey.crowded and (self.updated or monitor.time_left <= 0):
             self._certify(survey, loss.weights)
         if self.settled and not self.fixed_rank:
-            self.L = trimmed(self.L, S, self._curvature(loss))
+            self.L = trimmed(self.L, S, estimate_curvature(loss))
 
     def _minimise(self, loss: SmoothedLoss, S: Floats) -> tuple[float, bool, float]:
         """One descent. Returns L's relative movement, whether it converged, and |gradient|."""
-        curvature = self._curvature(loss)
-        factor = refit(self.L, S, curvature, self.fixed_rank)
-        anchor, tether = factor.L.astype(self.dtype), self.tether
+        factor = Factor(self.L, S, estimate_curvature(loss), self.tether, self.fixed_rank)
+        anchor, tether = factor.L, self.tether
 
         def tethered(L: Floats) -> tuple[float, Floats]:
             value, gradient = loss(L)
@@ -181,7 +183,7 @@ class _Descent:
             return value + tether * float(np.vdot(shift, shift)), gradient + 2 * tether * shift
 
         size = max(float(np.linalg.norm(anchor)), 1e-3)
-        steps = lbfgs(tethered, anchor, Preconditioner(factor, curvature, tether, self.dtype), size / 3)
+        steps = lbfgs(tethered, anchor, factor.precondition, size / 3)
         norms: list[float] = []
         for L, _, gradient in steps:
             self.L = L.astype(np.float64)
@@ -191,11 +193,6 @@ class _Descent:
             if self.monitor.time_left <= 0:
                 break
         return float(np.linalg.norm(self.L - anchor)) / size, len(norms) <= STEPS, norms[-1]
-
-    def _curvature(self, loss: SmoothedLoss) -> Floats:
-        """With few triplets on the corner, the size of L must stand in for the curvature."""
-        mean_size = np.sum(self.L**2, axis=(1, 2)) / self.L.shape[1]
-        return np.maximum(loss.curvature(), 0.1 / np.maximum(mean_size, 1e-2 * mean_size.max() + 1e-6))
 
     def _judge(self, survey: Survey, last: Survey, last_L: Floats) -> Survey:
         """As in a trust region: hold L closer if the working set promised more than came true.

@@ -14,12 +14,8 @@ import numpy as np
 
 from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats
-from lmnn_sdp.linalg import squared_norms
 from lmnn_sdp.neighbors.pairs import scatter_threads
 from lmnn_sdp.problems.lmnn import LMNNProblem, Survey
-
-# Triplets on the rounded corner from which the curvature is estimated.
-CURVATURE_SAMPLE = 300
 
 
 class SmoothedLoss:
@@ -65,19 +61,6 @@ class SmoothedLoss:
         """The multiplier update. Crowded rows have no multipliers."""
         whole = True if self._copies is None else self._copies == 1
         np.copyto(self.centres, self.weights, where=whole)
-
-    def curvature(self) -> Floats:
-        """For each part, the mean eigenvalue of the Hessian with respect to M."""
-        points, weights = self.set.points, self.weights.ravel()
-        corner = np.flatnonzero((weights > 0) & (weights < weights.dtype.type(self.mu)))
-        step = 1 + len(corner) // (CURVATURE_SAMPLE * len(points.blocks))
-        pairs, slots = np.divmod(corner[::step], self.weights.shape[1])
-        rows = self.set.anchors[pairs]
-        totals = np.zeros(len(points.blocks))
-        for a, b in ([end[pairs] for end in self.set.far], self.set.near[:, rows, slots]):
-            sizes = squared_norms(points.X[a] - points.X[b]) ** 2 * self.strides[rows]
-            totals += np.bincount(points.part_of(b), sizes, len(totals))
-        return totals * step * self.sigma * 2 / (points.width * (points.width + 1))
 
     def _fused(self, Z: Floats) -> tuple[float, float, Floats]:
         from . import kernels

@@ -1,0 +1,66 @@
+"""The curvature of the smoothed loss, estimated from a sample of triplets on the rounded corner.
+
+Only those triplets bend the loss: its Hessian in M is sigma times the sum of A_t (x) A_t over them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmnn_sdp._threads import parallel_map
+from lmnn_sdp._types import Floats
+from lmnn_sdp.linalg import squared_norms
+
+from .smoothed import SmoothedLoss
+
+# Terms sampled for each part, fixed and per dimension: more cost more, and save steps.
+SAMPLE, SAMPLE_PER_WIDTH = 1_000, 4
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """One part's Hessian, as the sum of A (x) A over A = (p q' + q p') / 2 for rows of p and q."""
+
+    p: Floats
+    q: Floats
+
+    def along(self, axes: Floats) -> Floats:
+        """The second derivative in the direction e e', for each row e."""
+        axes = axes.astype(self.p.dtype)
+        return squared_norms((axes @ self.p.T) * (axes @ self.q.T)).astype(np.float64)
+
+    def kronecker(self, L: Floats) -> tuple[Floats, Floats]:
+        """Factors of step -> left @ step @ right, which approximates half the Hessian in L."""
+        inputs = np.vstack([self.p, self.q])
+        outputs = np.vstack([self.q, self.p]) @ L.T.astype(inputs.dtype)
+        in_norms, out_norms = (np.sqrt(squared_norms(V))[:, None] for V in (inputs, outputs))
+        left, right = outputs * in_norms, inputs * out_norms
+        left, right = ((V.T @ V).astype(np.float64) for V in (left, right))
+        return left / max(2 * np.trace(right), 1e-300), right
+
+
+def estimate_curvature(loss: SmoothedLoss) -> list[Curvature]:
+    """For each part, at the last point."""
+    pairs, weights = loss.set, loss.weights.ravel()
+    points, size = pairs.points, SAMPLE + SAMPLE_PER_WIDTH * pairs.points.width
+    corner = np.flatnonzero((weights > 0) & (weights < weights.dtype.type(loss.mu)))
+    step = 1 + len(corner) // (4 * size * len(points.blocks))
+    pair, slot = np.divmod(corner[::step], loss.weights.shape[1])
+    rows = pairs.anchors[pair]
+    far, near = np.stack([end[pair] for end in pairs.far]), pairs.near[:, rows, slot]
+    far_parts, near_parts = points.part_of(far[1]), points.part_of(near[1])
+    X = points.of_type(weights.dtype)[:, : points.width]
+
+    def of_part(part: int) -> Curvature:
+        own = np.flatnonzero((far_parts == part) | (near_parts == part))
+        further = 1 + len(own) // size
+        own = own[::further]
+        scale = (loss.sigma * step * further * loss.strides[rows[own]]) ** 0.25
+        f, n = (
+            (X[a[own]] - X[b[own]]) * (scale * (parts[own] == part)).astype(X.dtype)[:, None]
+            for (a, b), parts in ((far, far_parts), (near, near_parts))
+        )
+        # An outlier's far and near differences nearly cancel, which this form of A_t respects.
+        return Curvature(f + n, f - n)
+
+    return parallel_map(of_part, range(len(points.blocks)))

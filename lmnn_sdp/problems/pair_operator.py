@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.neighbors.layout import LANES, padded, worth_compiling
+from lmnn_sdp.neighbors.layout import LANES, padded
 from lmnn_sdp.neighbors.pairs import add_laplacian_product, pair_distances
 
 from .pairs import chunks, differences
@@ -16,6 +16,8 @@ STORED_ENTRIES = 12_500_000
 FETCH_COST = 30
 # The same for one entry of one pair in a compiled kernel.
 KERNEL_COST = 6
+# Loading the kernels, shared over a solve's few hundred products: small problems never do it.
+LOADING_COST = 15_000_000
 # Pairs that `curvature` looks at: a better preconditioner against its cost.
 CURVATURE_SAMPLE = 4_000
 
@@ -107,6 +109,7 @@ def pair_operator(X: Floats, pairs: Ints) -> DifferenceOperator:
     costs = {DifferenceOperator: m * d * (d + FETCH_COST)}
     if n * n <= max(STORED_ENTRIES, 3 * m):
         costs[GramOperator] = n * n * (d + FETCH_COST) + n * d * d + 4 * FETCH_COST * m
-    if worth_compiling(m * d, d):
-        costs[LaplacianOperator] = n * d * (d + 2 * FETCH_COST) + KERNEL_COST * m * (d + LANES)
+    costs[LaplacianOperator] = (
+        LOADING_COST + n * d * (d + 2 * FETCH_COST) + KERNEL_COST * m * (d + LANES)
+    )
     return min(costs, key=costs.__getitem__)(X, pairs)

@@ -64,7 +64,8 @@ def plot_embedding(
     size = float(np.clip(4000 / len(shown), 3, 24))
     handles = [
         ax.scatter(
-            *points[codes[shown] == code].T,
+            points[codes[shown] == code, 0],
+            points[codes[shown] == code, 1],
             s=size,
             color=_COLOURS[code % len(_COLOURS)],
             marker=_MARKERS[code % len(_MARKERS)],
@@ -212,7 +213,7 @@ def _principal_plane(Z: Floats) -> tuple[Floats, Floats]:
     """The first two principal coordinates, and their shares of the variance."""
     Z = Z - Z.mean(axis=0)
     if Z.shape[1] > len(Z):
-        Z = np.linalg.qr(Z.T, mode="r").T
+        Z = Z @ np.linalg.qr(Z.T).Q
     points = Z @ canonical(np.eye(Z.shape[1]), Z)[:2].T
     points = np.pad(points, ((0, 0), (0, 2 - points.shape[1])))
     return points, points.var(axis=0) / (Z.var(axis=0).sum() or 1.0)

@@ -1,7 +1,6 @@
 """Which columns of a table are features, and which is the label."""
 
 import re
-import unicodedata
 import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +11,7 @@ import pandas as pd
 from lmnn_sdp._types import Floats
 
 from .numbers import is_missing, is_number, read_numbers
-from .table import Table, some
+from .table import Table, folded, some
 
 _LABEL_NAMES = ("label", "labels", "class", "target")
 _ID_NAME = re.compile(
@@ -199,7 +198,7 @@ def _check_labels(table: Table, label: int) -> None:
         )
     spellings: dict[str, str] = {}
     for name in distinct:
-        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".0")
+        plain = folded(name).removesuffix(".0")
         if spellings.setdefault(plain, name) != name:
             warnings.warn(
                 f"Labels {spellings[plain]!r} and {name!r} count as two classes.", stacklevel=1

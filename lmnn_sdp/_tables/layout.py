@@ -30,6 +30,8 @@ def lay_out(
         title = cells.iloc[0, filled[0].argmax()]
         warnings.warn(f"Skipped {rows} as a title ({title[:40]!r}).", stacklevel=1)
     used = filled[titles:].any(axis=0)
+    if (np.diff(np.flatnonzero(used)) > 1).any():
+        warnings.warn("Skipped empty columns, which column numbers do not count.", stacklevel=1)
     cells = cells.iloc[titles:, used].set_axis(range(used.sum()), axis=1)
     _check_widths(source, cells, filled[titles:, used])
 

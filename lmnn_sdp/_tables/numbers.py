@@ -11,6 +11,7 @@ from .table import Table
 
 MISSING = ("", "?", "-", ".", "na", "n/a", "#n/a", "nan", "null", "none")
 
+_MARKS = {"point": ".", "comma": ","}
 _MINUS = "\N{MINUS SIGN}"
 _SPACES = " '’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _GROUP_MARKS = {".": "," + _SPACES, ",": "." + _SPACES}
@@ -36,7 +37,7 @@ def is_missing(text: pd.Series) -> pd.Series:
 def read_numbers(table: Table, columns: list[int], decimal: str | None) -> Floats:
     """The columns as a matrix, with NaN for a missing cell. Any other cell is an error."""
     written = {c for c in columns if not pd.api.types.is_numeric_dtype(table.cells[c])}
-    decimal = decimal or _decimal_mark(table, sorted(written))
+    decimal = _MARKS[decimal] if decimal else _decimal_mark(table, sorted(written))
     X = np.empty((len(table.cells), len(columns)))
     for slot, column in enumerate(columns):
         values = _parse(table, column, decimal) if column in written else table.cells[column]

@@ -14,7 +14,8 @@ import pandas as pd
 
 from lmnn_sdp._validation import check_features
 
-from .layout import lay_out
+from .layout import SAMPLE_ROWS, lay_out
+from .numbers import is_number
 from .table import TEXT, Table, as_text, some
 
 _FORMATS = {
@@ -92,7 +93,9 @@ def _first_row(path: Path, options: ReadOptions) -> tuple[int, bytes]:
 
 
 def _read_csv(path: Path, options: ReadOptions) -> pd.DataFrame:
-    above, _ = _first_row(path, options)
+    above, first = _first_row(path, options)
+    if not first:
+        raise pd.errors.EmptyDataError
     sep = options.sep or ("\t" if path.suffix.lower() == ".tsv" else None)
     try:
         with pd.read_csv(
@@ -116,7 +119,19 @@ def _read_csv(path: Path, options: ReadOptions) -> pd.DataFrame:
             f"{cause}. Check its quotes; pass --skip-rows for a title, or --sep for the separator."
         ) from error
     cells.index += above
+    if sep is None and _looks_unsplit(cells.head(SAMPLE_ROWS)):
+        raise ValueError(
+            f"the separator found in row {above + 1} does not split the rows below. "
+            "Pass --skip-rows for a title, or --sep for the separator."
+        )
     return cells
+
+
+def _looks_unsplit(cells: pd.DataFrame) -> bool:
+    """Whether most rows have a cell that holds several numbers, such as "1;3"."""
+    text = cells.stack().dropna()
+    joined = text.str.contains(r"[0-9] *[;\t|]|[0-9],[-+. ]*[0-9]") & ~is_number(text.str.strip())
+    return bool(joined.groupby(level=0).any().mean() > 0.5)
 
 
 def _read_xlsx(path: Path, options: ReadOptions) -> pd.DataFrame:
@@ -129,7 +144,7 @@ def _read_xlsx(path: Path, options: ReadOptions) -> pd.DataFrame:
             warnings.warn(
                 f"Read the first sheet of {some(sheets)}; --sheet picks another.", stacklevel=1
             )
-        return book.parse(sheet, header=None, dtype=object, na_filter=False).astype(TEXT)
+        return pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False).astype(TEXT)
 
 
 def _read_parquet(path: Path, _: ReadOptions) -> Table:

@@ -1,5 +1,6 @@
 """A file's cells, with what is needed to name a row or a column in a message."""
 
+import unicodedata
 from dataclasses import dataclass
 
 import pandas as pd
@@ -38,7 +39,7 @@ class Table:
         """The column of this name, in any letter case if none has it exactly."""
         names = self.names or []
         found = [c for c, other in enumerate(names) if other == name] or [
-            c for c, other in enumerate(names) if other.casefold() == name.casefold()
+            c for c, other in enumerate(names) if folded(other) == folded(name)
         ]
         if len(found) > 1:
             raise ValueError(
@@ -68,6 +69,11 @@ class Table:
 
     def text(self, column: int) -> pd.Series:
         return as_text(self.cells[column])
+
+
+def folded(text: str) -> str:
+    """Text without differences of letter case or of how an accent is encoded."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def as_text(values: pd.Series) -> pd.Series:

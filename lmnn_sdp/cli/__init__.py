@@ -6,6 +6,7 @@ by raising ValueError or OSError, and imports heavy libraries only when it runs.
 """
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -47,6 +48,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     args = _build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Labels come out as they are read, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

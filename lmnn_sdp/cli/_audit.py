@@ -117,7 +117,9 @@ def _other_metric(model: Model, X: Floats) -> str | None:
     used, proved = getattr(model.fitted, "components_", None), model.result.L
     if used is None:
         return None
-    if proved.ndim == 2:
+    if getattr(model.result, "diagonal", False):
+        proved = proved[: model.fitted.n_components]
+    elif proved.ndim == 2:
         proved = leading_components(proved, X, model.fitted.n_components)
     M_used, M_proved = (A.swapaxes(-1, -2) @ A for A in (used * X.std(0), proved * X.std(0)))
     if np.abs(M_used - M_proved).max() <= _AGREEMENT * np.abs(M_proved).max():

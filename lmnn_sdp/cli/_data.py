@@ -70,6 +70,9 @@ def read_matching(
     source: str, args: argparse.Namespace, trained: Schema, seed: int, need_labels: bool = False
 ) -> Data:
     """The columns that a saved model was fitted on."""
+    if len(trained.features) == 1 and args.sep is None and Path(source).suffix.lower() != ".tsv":
+        # The file may be one column, in which sniffing would take a digit for the separator.
+        args = argparse.Namespace(**vars(args) | {"sep": ","})
     table, test = _table(source, args, seed, trained.feature_names or [])
     options = _pick(ColumnOptions, args)
     table, schema = match_columns(table, trained, options, need_labels)

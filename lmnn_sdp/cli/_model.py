@@ -41,14 +41,14 @@ class Model:
         if record is not None:
             return cls(fitted, Schema(**record.pop("columns")), Training(**record))
         if isinstance(fitted, Result):
-            d = getattr(fitted, "n_features", fitted.L.shape[-1])
+            d: int = getattr(fitted, "n_features", fitted.L.shape[-1])
         else:
             d = fitted.n_features_in_
         names = list(getattr(fitted, "feature_names_in_", [])) or None
         return cls(fitted, Schema(names, d, list(range(d)), None), None)
 
     def save(self, path: Path) -> None:
-        record = self.training and {**vars(self.training), "columns": asdict(self.schema)}
+        record = {**vars(self.training), "columns": asdict(self.schema)} if self.training else None
         storage._write(self.fitted, path, record)
 
     @property

@@ -60,7 +60,9 @@ def draw(model: Model, data: Data, path: Path) -> None:
     panels = ["history"] * (model.result is not None)
     panels += ["weights"] * (not hasattr(model.result, "kernel"))
     figure = Figure(figsize=(11, 8.5), layout="constrained")
-    axes = figure.subplot_mosaic([["before", "after"], [panels[0], panels[-1]]])
+    grid = figure.add_gridspec(2, 1)
+    top, bottom = (figure.add_subfigure(cell) for cell in (grid[0], grid[1]))
+    axes = top.subplot_mosaic([["before", "after"]]) | bottom.subplot_mosaic([panels])
     plot_embedding(data.X, data.y, ax=axes["before"])
     plot_embedding(data.X, data.y, model.fitted, ax=axes["after"])
     if "history" in axes:

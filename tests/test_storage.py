@@ -1,0 +1,200 @@
+"""save and load: today's objects, and the files of every earlier release."""
+
+import json
+import pickle
+import subprocess
+import sys
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from files_support import assert_refused, run
+from saved_models import FOLDER, KINDS, PROBE, X, Y, answers, build, write_training_file
+from sklearn.base import BaseEstimator, clone
+from sklearn.metrics.pairwise import rbf_kernel
+
+import lmnn_sdp
+from lmnn_sdp import load, save
+from lmnn_sdp.result import TripletDual
+
+FIXED = {"regularization": 0.1, "n_passes": 1}
+
+
+@pytest.fixture(scope="module")
+def models():
+    return {kind: build(kind) for kind in KINDS}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.npz"
+
+
+def state(value):
+    if isinstance(value, TripletDual):
+        return value.triplets, value.weights
+    if is_dataclass(value):
+        return {field.name: state(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, BaseEstimator):
+        return {name: state(x) for name, x in vars(value).items()}
+    return value
+
+
+def rewrite(path, change):
+    arrays = dict(np.load(path))
+    header = json.loads(str(arrays["header"]))
+    change(header)
+    np.savez(path, **arrays | {"header": json.dumps(header)})
+
+
+def test_every_public_result_and_estimator_is_covered():
+    public = [getattr(lmnn_sdp, name) for name in lmnn_sdp.__all__]
+    storable = (lmnn_sdp.Result, BaseEstimator)
+    names = {x.__name__ for x in public if isinstance(x, type) and issubclass(x, storable)}
+    assert names - {"Result"} == set(KINDS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_everything_comes_back(kind, models, path):
+    model = models[kind]
+    save(model, path)
+    assert type(load(path)) is type(model)
+    np.testing.assert_equal(state(load(path)), state(model))
+    with np.load(path, allow_pickle=False) as arrays:
+        np.testing.assert_array_equal(
+            arrays["L"], model.L if is_dataclass(model) else model.components_
+        )
+        assert all(array.dtype != object for array in arrays.values())
+
+
+def test_a_new_process_gives_identical_answers(models, tmp_path):
+    for kind, model in models.items():
+        save(model, tmp_path / f"{kind}.npz")
+    script = (
+        "import sys, numpy, lmnn_sdp, saved_models as s\n"
+        "for kind in s.KINDS:\n"
+        "    model = lmnn_sdp.load(f'{sys.argv[1]}/{kind}.npz')\n"
+        "    numpy.savez(f'{sys.argv[1]}/{kind}.out.npz', **s.answers(model))"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=FOLDER.parent, check=True)
+    for kind, model in models.items():
+        np.testing.assert_equal(dict(np.load(tmp_path / f"{kind}.out.npz")), answers(model))
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "command"])
+def test_files_of_format_1_still_work(kind, tmp_path):
+    path, training = FOLDER / f"{kind}.v1.npz", tmp_path / "training.csv"
+    model, stored = load(path), np.load(path)
+    assert type(model).__name__ == kind.replace("command", "LMNNClassifier")
+    for name, answer in answers(model).items():
+        if name == "predict":
+            assert answer.tolist() == stored["expected.predict"].tolist()
+        else:
+            np.testing.assert_allclose(answer, stored["expected.transform"], rtol=1e-9, atol=1e-9)
+    write_training_file(training)
+    assert kind == "RCA" or run("verify", path, training, "--json").json["verified"]
+
+
+@pytest.mark.parametrize(
+    "labels", [[-5, 0, 7], [1.0, 2.0, 3.0], [True, False, True], ["NA", "007", "é"]], ids=str
+)
+@pytest.mark.parametrize("dtype", [None, "category"])
+def test_labels_and_column_names_come_back_as_given(labels, dtype, path):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    y = pd.Series([labels[code] for code in np.unique(Y, return_inverse=True)[1]], dtype=dtype)
+    model = lmnn_sdp.LMNNClassifier(**FIXED).set_output(transform="pandas").fit(frame, y)
+    save(model, path)
+    np.testing.assert_array_equal(load(path).predict(frame), model.predict(frame), strict=True)
+    pd.testing.assert_frame_equal(load(path).transform(frame), model.transform(frame))
+
+
+def test_settings_of_every_type_come_back(path):
+    parts, random = pd.Series(np.arange(len(X)) % 2), np.random.RandomState(1)
+    model = lmnn_sdp.MultiMetricLMNN(
+        np.int64(2), partition=parts, pooling=0.5, max_time=np.inf, random_state=random, **FIXED
+    ).fit(X, Y)
+    save(model, path)
+    loaded = load(path)
+    assert loaded.max_time == np.inf and loaded.random_state.rand() == random.rand()
+    np.testing.assert_array_equal(clone(loaded).fit(X, Y).predict(PROBE), model.predict(PROBE))
+
+
+def test_online_learning_continues_after_loading(path):
+    model = lmnn_sdp.POLA().partial_fit(X, Y)
+    save(model, path)
+    np.testing.assert_equal(state(load(path).partial_fit(X, Y)), state(model.partial_fit(X, Y)))
+
+
+def test_a_kernel_function_is_passed_again(path):
+    model = lmnn_sdp.KernelLMNN(kernel=rbf_kernel, **FIXED).fit(X, Y)
+    save(model, path)
+    with pytest.raises(ValueError, match=r"rbf_kernel.*kernel=\.\.\."):
+        load(path)
+    np.testing.assert_equal(answers(load(path, kernel=rbf_kernel)), answers(model))
+
+
+def test_what_cannot_be_saved_is_refused(path):
+    with pytest.raises(ValueError, match="not fitted"):
+        save(lmnn_sdp.LMNN(), path)
+    with pytest.raises(TypeError, match="not a dict"):
+        save({}, path)
+    assert not path.exists()
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[100] ^= 0xFF
+    path.write_bytes(content)
+
+
+DAMAGE = {
+    "cut": ("truncated", lambda p: p.write_bytes(p.read_bytes()[:-100])),
+    "empty": ("truncated", lambda p: p.write_bytes(b"")),
+    "flipped": ("damaged", flip_a_byte),
+    "data": ("not an lmnn-sdp model", lambda p: np.savez(p, X=X)),
+    "pickle": (
+        "not an lmnn-sdp model",
+        lambda p: p.write_bytes(pickle.dumps(Trap(p.with_name("ran")))),
+    ),
+    "pickled array": (
+        "damaged",
+        lambda p: np.savez(p, **dict(np.load(p)) | {"L": np.array([Trap(p.with_name("ran"))])}),
+    ),
+    "newer": ("newer format", lambda p: rewrite(p, lambda h: h.update(version=2))),
+    "class": ("lacks", lambda p: rewrite(p, lambda h: h["object"].update(estimator="save"))),
+    "method": ("damaged", lambda p: rewrite(p, lambda h: h["object"]["fitted"].update(fit=1))),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_bad_model_file_says_which_kind_it_is_and_runs_nothing(damage, models, path):
+    cause, spoil = DAMAGE[damage]
+    save(models["LMNN"], path)
+    spoil(path)
+    with pytest.raises(ValueError, match=cause):
+        load(path)
+    assert_refused(run("transform", path, "iris"), cause)
+    assert not path.with_name("ran").exists()
+
+
+def test_a_write_that_fails_halfway_keeps_the_earlier_file(models, path, monkeypatch):
+    def fail(file, **_):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    save(models["RCA"], path)
+    earlier = path.read_bytes()
+    monkeypatch.setattr(np, "savez_compressed", fail)
+    with pytest.raises(OSError, match="No space"):
+        save(models["LMNN"], path)
+    assert path.read_bytes() == earlier and list(path.parent.iterdir()) == [path]

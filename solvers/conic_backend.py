@@ -82,7 +82,8 @@ def _run_scs(problem: "cp.Problem", data: Any, accuracy: float, seconds: float) 
     solver = _interruptibly(lambda: scs.SCS(arrays, cones, verbose=False, **settings))
     stats = problem.solver_stats
     solved = problem.status in SOLUTION_PRESENT and stats.solver_name == "SCS"
-    solution = solver.solve(**{key: stats.extra_stats[key] for key in "xys" if solved})
+    last = stats.extra_stats if solved else None
+    solution = solver.solve(**({key: last[key] for key in "xys"} if last else {}))
     if solution["info"]["status_val"] == scs.SIGINT:
         raise KeyboardInterrupt
     return solution

@@ -222,7 +222,7 @@ def _minimise(subproblem: _Subproblem, monitor: Monitor) -> tuple[_Trial, bool]:
     for step in range(1, MAX_NEWTON_STEPS + 1):
         gradient = subproblem.gradient(trial)
         direction = subproblem.newton_direction(trial, gradient)
-        slope = gradient @ direction
+        slope = float(gradient @ direction)
         if slope < 0:
             trial = subproblem.line_search(trial, direction, slope)
         solved = -slope <= INNER_SHARE * subproblem.multiplier_gain(trial)

@@ -94,7 +94,7 @@ def solve_mmc(
     monitor = Monitor(tol, max_iter, max_time, verbose)
     solver = check_solver(solver, ("power",))
     problem = _problem(X, y, similar, dissimilar, diagonal, regularization, solver != "power")
-    start = np.eye(problem.whitened.shape[1])
+    start: Floats = np.eye(problem.whitened.shape[1])
     if warm_start is not None:
         given = problem.to_whitened(starting_map(warm_start, problem.X.shape[1]))
         start = given if given.any() else start

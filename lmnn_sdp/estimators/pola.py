@@ -144,7 +144,7 @@ class POLA(PairLearner):
         threshold, _ = pola_online.update(
             M, 1.0 if is_first else self.threshold_, X, np.vstack(pairs)[order], signs[order], C
         )
-        vars(self).pop("result_", None)
+        self.__dict__.pop("result_", None)
         self.C_, self.n_iter_ = C, 1 if is_first else self.n_iter_ + 1
         self._keep(psd_factor(M, NULL_RATIO), threshold, X)
         return self
@@ -204,7 +204,8 @@ class POLA(PairLearner):
 
         def learn(rows: Floats, training: Pairs) -> Iterator[Floats]:
             # A trial that is out of time ties with the one before, and so loses.
-            L, drawn = np.eye(rows.shape[1]), self._drawn(training)
+            L: Floats = np.eye(rows.shape[1])
+            drawn = self._drawn(training)
             for C in candidates:
                 if clock.left(trial=True):
                     L = self._solve(rows, drawn, C, clock, trial=True).L

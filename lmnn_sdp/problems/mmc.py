@@ -148,6 +148,7 @@ def build_model(X: Floats, pairs: Pairs, S: Floats, diagonal: bool) -> MMCModel:
     V, d = differences(X, pairs.listed().dissimilar), X.shape[1]
     # √0 is constant, and a cone with no interior would only trouble the solver.
     V = V[V.any(axis=1)]
+    M: cp.Expression
     if diagonal:
         weights = cp.Variable(d, name="weights")
         M, cone, distances = cp.diag(weights), weights >= 0, V**2 @ weights

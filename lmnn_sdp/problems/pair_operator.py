@@ -83,7 +83,7 @@ class LaplacianOperator(DifferenceOperator):
 
     def __init__(self, X: Floats, pairs: Ints) -> None:
         super().__init__(X, pairs)
-        self._ends = np.ascontiguousarray(pairs.T, np.int32)
+        self._first, self._second = np.ascontiguousarray(pairs.T, np.int32)
         self._rows = padded(X)
 
     def distances(self, M: Floats) -> Floats:
@@ -92,13 +92,14 @@ class LaplacianOperator(DifferenceOperator):
         size = np.linalg.norm(Y) and np.linalg.norm(Y) / np.linalg.norm(self.X)
         Y /= size or 1.0
         plus, minus = (
-            pair_distances(Z, Z, *self._ends, True) for Z in (self._rows + Y, self._rows - Y)
+            pair_distances(Z, Z, self._first, self._second, True)
+            for Z in (self._rows + Y, self._rows - Y)
         )
         return (plus - minus) * (size / 4)
 
     def scatter(self, weights: Floats) -> Floats:
         Y = np.zeros_like(self._rows)
-        add_laplacian_product(Y, self._rows, *self._ends, weights, True)
+        add_laplacian_product(Y, self._rows, self._first, self._second, weights, True)
         total = self.X.T @ Y[:, : self.X.shape[1]]
         return (total + total.T) / 2
 

@@ -41,7 +41,7 @@ class Model:
         if record is not None:
             return cls(fitted, Schema(**record.pop("columns")), Training(**record))
         if isinstance(fitted, Result):
-            d: int = getattr(fitted, "n_features", fitted.L.shape[-1])
+            d = fitted.n_features if hasattr(fitted, "n_features") else fitted.L.shape[-1]
         else:
             d = fitted.n_features_in_
         names = list(getattr(fitted, "feature_names_in_", [])) or None

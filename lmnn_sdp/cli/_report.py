@@ -57,7 +57,7 @@ def draw(model: Model, data: Data, path: Path) -> None:
     """Every picture that applies to the method, on one page."""
     from matplotlib.figure import Figure
 
-    panels = ["history"] * (model.result is not None)
+    panels: list[Any] = ["history"] * (model.result is not None)
     panels += ["weights"] * (not hasattr(model.result, "kernel"))
     figure = Figure(figsize=(11, 8.5), layout="constrained")
     grid = figure.add_gridspec(2, 1)

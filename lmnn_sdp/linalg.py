@@ -69,5 +69,8 @@ class Svec:
     def congruence(self, R: Floats) -> Floats:
         """The matrix of A -> R A R'."""
         top, bottom = R[self.rows], R[self.columns]
-        T = top[:, self.rows] * bottom[:, self.columns] + top[:, self.columns] * bottom[:, self.rows]
+        T = (
+            top[:, self.rows] * bottom[:, self.columns]
+            + top[:, self.columns] * bottom[:, self.rows]
+        )
         return T * np.outer(self.scale, self.scale / 2)

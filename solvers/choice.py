@@ -116,7 +116,9 @@ def _solve_interior(problem: LMNNProblem, start: Start, monitor: Monitor) -> Sta
             return None
         L = problem.whitened(monitor.primal)
     capacity = _capacity(problem, INTERIOR_ENTRIES // max(width * (width + 1) // 2, 40))
-    return solve_in_rounds(problem, L, monitor, partial(solve_restriction, monitor=monitor), capacity)
+    return solve_in_rounds(
+        problem, L, monitor, partial(solve_restriction, monitor=monitor), capacity
+    )
 
 
 def _capacity(problem: LMNNProblem, usual: int) -> float:

@@ -74,7 +74,9 @@ def _axes(L: Floats, S: Floats, curvature: Curvature) -> _Axes:
     seeds = np.maximum(-others, 1e-3 * np.abs(slopes).max(initial=1e-6)).clip(max=1.0)
     seeds /= SEED * _stiffness(L, curvature, rest)
     wanted = len(axes) + int((others < 0).sum())
-    return _Axes(np.vstack([axes, rest]), np.append(sizes, seeds), np.append(slopes, others), wanted)
+    return _Axes(
+        np.vstack([axes, rest]), np.append(sizes, seeds), np.append(slopes, others), wanted
+    )
 
 
 def _scaling(

@@ -133,7 +133,11 @@ def _newton_solver(
         B = A[rows] * np.sqrt(weight[rows, None])
         return B.T @ B
 
-    H = T.T @ np.sum(parallel_map(normal_block, slices(len(A), 1 + min(7, A.size // 400_000))), 0) @ T
+    H = (
+        T.T
+        @ np.sum(parallel_map(normal_block, slices(len(A), 1 + min(7, A.size // 400_000))), 0)
+        @ T
+    )
     H[np.diag_indices_from(H)] += 1 + 1e-14 * np.diag(H)
     factor = cho_factor(H, check_finite=False)
     primal_residual = 1 - A @ svec.pack(point.M) - xi + s

@@ -180,6 +180,9 @@ def test_the_command_on_a_users_file(solver_file, tmp_path, capsys):
         f"solvers_{kind}.png" for kind in ("gap", "time", "memory")
     }
     assert json.loads((tmp_path / "out/solvers.jsonl").read_text().splitlines()[0])["n"] == 36
+    (tmp_path / "out/solvers_gap.png").unlink()
+    assert main(["benchmark", "plot", "--output", str(tmp_path / "out")]) == 0
+    assert (tmp_path / "out/solvers_gap.png").exists()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from lmnn_sdp.experiments.benchmark import _peers, _sweep, compare_solvers
 from lmnn_sdp.experiments.benchmark._data import gaussian_classes
 from lmnn_sdp.experiments.benchmark._runner import Runner
 from lmnn_sdp.experiments.benchmark._speed import Suite, growth, peer_findings, time_to_near
+from lmnn_sdp.experiments.benchmark._speed_report import SpeedReport
 from lmnn_sdp.experiments.benchmark._store import Row
 
 SMALL = gaussian_classes(45, 3, classes=3)
@@ -76,6 +77,14 @@ def test_a_case_without_its_data_is_a_line(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("LMNN_SDP_DATA", str(tmp_path))
     assert main(["benchmark", "speed", "--cases", "shuttle", "--output", str(tmp_path)]) == 0
     assert "| shuttle | not run |" in capsys.readouterr().out
+
+
+def test_cases_run_one_at_a_time_share_a_page(tmp_path):
+    SpeedReport(tmp_path, ["a", "b"]).add("b", [("time", "1 s")], [])
+    SpeedReport(tmp_path, ["a", "b"]).add("a", [("time", "9 s")], [])
+    SpeedReport(tmp_path, ["a", "b"]).add("a", [("time", "2 s")], [row("auto", "optimal", 2.0)])
+    page = (tmp_path / "speed.md").read_text()
+    assert page.index("2 s") < page.index("1 s") < page.index("optimal") and "9 s" not in page
 
 
 def test_a_missing_peer_is_a_row(tmp_path, monkeypatch):

@@ -144,5 +144,3 @@ def _check_targets(targets: ArrayLike, codes: Ints) -> Ints:
     if not given.any():
         raise ValueError("targets name no row at all: every row, from row 0, has only -1.")
     return array
-
-

@@ -3,7 +3,6 @@
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints

@@ -69,11 +69,23 @@ class Passes:
         self._target_space = X if target_space is None else target_space
         self._codes = np.unique(labels, return_inverse=True)[1]
         self._trials: dict[Setting, LMNNResult] = {}
+        self._borrowed: dict[Setting, LMNNResult] = {}
         self._first_targets: dict[bool, Ints] = {}
 
     def subset(self, rows: Ints, job: Job) -> "Passes":
         partition = np.asarray(self.partition)[rows] if np.ndim(self.partition) else self.partition
         return Passes(job, self.X[rows], self._codes[rows], partition, self._target_space[rows])
+
+    def start_from(self, other: "Passes") -> None:
+        """Let the trials on other rows serve as starts, if their parts mean the same as ours."""
+        same_parts = isinstance(self.partition, str) or (
+            np.ndim(self.partition) and np.isin(self.partition, other.partition).all()
+        )
+        self._borrowed = {
+            setting: result
+            for setting, result in other._trials.items()
+            if setting.pooling is None or same_parts
+        }
 
     def trial(self, setting: Setting) -> LMNNResult:
         """The answer at a loose tolerance."""
@@ -103,21 +115,22 @@ class Passes:
 
     def _start(self, setting: Setting) -> LMNNResult | None:
         """The solved program most like this one; the latest wins a tie."""
+        solved = self._borrowed | self._trials
         usable = [
             other
-            for other in reversed(self._trials)
+            for other in reversed(solved)
             if other.standardize == setting.standardize
             and (other.pooling is None or setting.pooling is not None)
         ]
 
-        def unlikeness(other: Setting) -> tuple[int, float, bool]:
+        def unlikeness(other: Setting) -> tuple[int, float, float]:
             return (
                 abs(other.n_passes - setting.n_passes),
                 abs(np.log((other.regularization + 1e-3) / (setting.regularization + 1e-3))),
-                other.pooling is None,
+                2 if other.pooling is None else abs(other.pooling - (setting.pooling or 0)),
             )
 
-        return self._trials[min(usable, key=unlikeness)] if usable else None
+        return solved[min(usable, key=unlikeness)] if usable else None
 
     def _solve(self, setting: Setting, final: bool, n_components: int | None = None) -> LMNNResult:
         job = self.job
@@ -141,7 +154,8 @@ class Passes:
                     mu=job.mu,
                     regularization=setting.regularization,
                     targets=targets,
-                    solver=job.solver,
+                    # The first-order method reaches a loose gap soonest, even on small data.
+                    solver="alm" if job.solver == "auto" and not final else job.solver,
                     tol=job.tol if final else max(job.tol, LOOSE_TOL),
                     max_iter=job.max_iter,
                     max_time=None if job.deadline == np.inf else job.time_left,

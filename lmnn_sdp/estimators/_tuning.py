@@ -45,11 +45,14 @@ def choose_setting(passes: Passes, codes: Ints, choices: Choices) -> Setting:
         return setting._replace(pooling=pooling)
     search = _Search(passes, codes)
     try:
-        for field in ("standardize", "regularization", "n_passes"):
+        setting = setting._replace(standardize=search.better_scaling(choices.standardize))
+        for field in ("regularization", "n_passes"):
             setting = search.descend(setting, field, getattr(choices, field))
         return search.descend(setting._replace(pooling=pooling), "pooling", choices.pooling)
     finally:
         passes.job.latest = search.job.latest
+        if search.learners:
+            passes.start_from(search.learners[0])
 
 
 def _first(values: Sequence[Any], preferred: float) -> Any:
@@ -66,6 +69,15 @@ class _Search:
         self.folds = held_out_folds(codes, job.random_state)
         self.learners = [passes.subset(train, job) for train, _ in self.folds]
         self.errors: dict[Setting, float] = {}
+
+    def better_scaling(self, values: Sequence[bool]) -> bool:
+        """The scaling whose Euclidean neighbours, and so whose first targets, are better."""
+
+        def error(standardize: bool) -> float:
+            L, k = np.diag(1 / self.job.scale(standardize)), self.job.n_neighbors
+            return sum(soft_errors(self.X, self.codes, fold, L, k).sum() for fold in self.folds)
+
+        return values[0] if len(values) == 1 else min(values, key=error)
 
     def descend(self, setting: Setting, field: str, values: Sequence[Any]) -> Setting:
         """Step along `values`, one way or else the other, while the error falls."""

@@ -76,7 +76,9 @@ def restricted_model(restriction: Restriction) -> LMNNModel:
     )
 
 
-def full_model(X: Floats, codes: Ints, targets: Ints, parts: Ints, P: Floats, mu: float) -> LMNNModel:
+def full_model(
+    X: Floats, codes: Ints, targets: Ints, parts: Ints, P: Floats, mu: float
+) -> LMNNModel:
     """Every triplet, in the units of X."""
     rows, slots = np.nonzero(targets >= 0)
     near, l = np.nonzero(codes[rows, None] != codes)

@@ -117,9 +117,7 @@ class WorkingSet(PairList):
         edges = [0, *np.cumsum(used.sum(axis=1)).tolist()]
         blocks = [slice(*edges[c : c + 2]) for c in range(len(W))]
         X, centred = np.empty((edges[-1], W.shape[2])), self.rows.centred
-        parallel_map(
-            lambda c: np.matmul(centred[used[c]], W[c], out=X[blocks[c]]), range(len(W))
-        )
+        parallel_map(lambda c: np.matmul(centred[used[c]], W[c], out=X[blocks[c]]), range(len(W)))
         return Points(X, blocks)
 
     def margins(self, Z: Floats) -> Floats:

@@ -16,6 +16,7 @@ from ...neighbors.targets import find_targets
 from ...problems.kernel import fit_kernel_map, target_space
 from ...problems.lmnn import LMNNProblem
 from ...problems.mmc import MMCProblem
+from ...problems.pair_operator import LaplacianOperator
 from ...problems.pairs import ClassPairs, ListedPairs
 from ...problems.pola import POLAProblem
 from ._data import Data, gaussian_classes
@@ -133,8 +134,12 @@ def solver_function(program: str) -> Callable[..., Any]:
 def warm_up(program: str, options: Mapping[str, Any], n: int, d: int) -> None:
     """Load the modules and kernels that a solve of this size needs, by a few steps on others."""
     steps = [(30, options)]
-    if worth_compiling(n * n, 2 * d if program == "kernel" else d):
-        steps.append((WARM_UP_ROWS, {"solver": "auto"}))
+    if program != "mmc" and worth_compiling(n * n, 2 * d if program == "kernel" else d):
+        if program == "pola":
+            operator = LaplacianOperator(np.eye(2), np.array([[0, 1]]))
+            operator.scatter(operator.distances(np.eye(2)))
+        else:
+            steps.append((WARM_UP_ROWS, {"solver": "auto"}))
     for rows, solver in steps:
         problem = Problem(program, gaussian_classes(rows, 3, classes=2))
         limits = {"tol": WARM_UP_TOL, "max_iter": WARM_UP_STEPS}

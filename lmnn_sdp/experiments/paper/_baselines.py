@@ -47,7 +47,8 @@ def lda(trial: Trial) -> Outcome:
 
 
 def rca(trial: Trial) -> Outcome:
-    return Outcome(knn_error(trial.data, L=lmnn_sdp.RCA().fit(*trial.data[:2]).components_))
+    model = lmnn_sdp.RCA(regularization=0).fit(*trial.data[:2])
+    return Outcome(knn_error(trial.data, L=model.components_))
 
 
 def nca(trial: Trial) -> Outcome:

@@ -54,9 +54,9 @@ def _impostors(Z: Floats, y: Ints, targets: Ints) -> np.ndarray:
 
 def zebra() -> Figure:
     rng = np.random.default_rng(0)
-    X = rng.uniform(size=(2_000, 2)) * [20.0, 10.0]
+    X = rng.uniform(size=(2_000, 2)) * [10.0, 6.0]
     y = X[:, 1].astype(int) % 2
-    X[len(X) // 2 :, 1] += 40.0
+    X[len(X) // 2 :, 1] += 20.0
     maps = {
         "input": np.eye(2),
         "LMNN": lmnn_sdp.solve_lmnn(X, y, verbose=False).L,
@@ -66,13 +66,13 @@ def zebra() -> Figure:
         "LDA": LinearDiscriminantAnalysis().fit(X, y).scalings_.T,
     }
     title = "Figure 2. Zebra stripes: each method's main axis and leave-one-out 3-NN error"
-    figure, axes = canvas(title, (11, 5), 1, len(maps))
+    figure, axes = canvas(title, (11, 5.6), 1, len(maps))
     centre = X.mean(axis=0)
     for ax, (name, L) in zip(axes, maps.items(), strict=True):
         for label, colour in enumerate((BLUE, ORANGE)):
             ax.scatter(*X[y == label].T, c=colour, s=3, linewidths=0)
         if name != "input":
-            arm = 9 * np.linalg.svd(L)[2][0]
+            arm = 4.5 * np.linalg.svd(L)[2][0]
             ax.annotate("", centre + arm, centre - arm, arrowprops={"arrowstyle": "<->", "lw": 2})
         error = percent_wrong(knn_predict(X, y, L=L), y)
         ax.set_title(f"{name}\n{error:.1f}% (paper {PAPER_ZEBRA[name]}%)")

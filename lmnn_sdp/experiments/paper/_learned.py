@@ -29,6 +29,7 @@ MMC_ROWS = 2_000
 POLA_ROWS = 2_000
 KERNEL_ROWS = 3_000
 KERNEL_LANDMARKS = 200
+AUTO_ROWS = 15_000
 
 
 def lmnn(trial: Trial) -> Outcome:
@@ -80,7 +81,7 @@ def multi_metric(trial: Trial) -> Outcome:
 
 
 def mmc(trial: Trial) -> Outcome:
-    return _fitted(trial, lmnn_sdp.MMC(), MMC_ROWS)
+    return _fitted(trial, lmnn_sdp.MMC(regularization=0), MMC_ROWS)
 
 
 def pola(trial: Trial) -> Outcome:
@@ -94,7 +95,7 @@ def kernel_lmnn(trial: Trial) -> Outcome:
 
 def lmnn_auto(trial: Trial) -> Outcome:
     model = lmnn_sdp.LMNN(regularization="auto", n_passes=1, standardize=False, random_state=0)
-    return _fitted(trial, model, len(trial.data.y_train))
+    return _fitted(trial, model, AUTO_ROWS)
 
 
 def _fitted(trial: Trial, model: Any, rows: int) -> Outcome:

@@ -56,3 +56,10 @@ def read(path: Path) -> pd.DataFrame:
 
 def keys(runs: pd.DataFrame) -> set[tuple[str, str, int]]:
     return set(runs[KEY].itertuples(index=False, name=None))
+
+
+def summary(cell: pd.DataFrame) -> tuple[float, float, int]:
+    """Mean error, standard error and splits. With one split the standard error is binomial."""
+    error = cell.error.mean()
+    binomial = (error * (100 - error) / cell.test_rows.iloc[0]) ** 0.5
+    return round(error, 2), round(cell.error.sem() if len(cell) > 1 else binomial, 2), len(cell)

@@ -1,28 +1,23 @@
 """Table 1: run what is missing, and summarise the runs beside the paper's values."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import process_time
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
-from tqdm.auto import tqdm
 
 from ..._atomic import atomic_path
 from ..._validation import check_integer
-from ...estimators._selection import quiet_trials
 from ..datasets import _FIXED_SPLIT, NAMES
 from . import _baselines, _learned, _published, _runs
-from ._trial import Outcome, Trial
+from ._runner import Method, run_missing
 
 Folder = str | os.PathLike[str]
 
-_METHODS: dict[str, Callable[[Trial], Outcome]] = {
+_METHODS: dict[str, Method] = {
     "euclidean": _baselines.euclidean,
     "pca": _baselines.pca,
     "lda": _baselines.lda,
@@ -96,7 +91,7 @@ def reproduce(
     path = Path(folder).resolve() / "runs.csv"
     _runs.prepare(path)
     try:
-        _run_missing(wanted, path, jobs, progress)
+        run_missing(wanted, _METHODS, path, jobs, progress)
     finally:
         _write_tables(path)
     runs = _runs.read(path)
@@ -141,46 +136,6 @@ def _split_count(dataset: str, method: str, splits: int | str | None) -> int:
     return 1 if dataset in _FIXED_SPLIT else count
 
 
-def _run_missing(wanted: list[tuple[str, str, int]], path: Path, jobs: int, progress: bool) -> None:
-    saved = _runs.keys(_runs.read(path))
-    missing = [key for key in wanted if key not in saved]
-    # Split 0 of every data set comes first, so that a stopped run has the fullest table.
-    trials: dict[tuple[str, int], list[str]] = {}
-    for dataset, method, split in sorted(missing, key=lambda key: key[2]):
-        trials.setdefault((dataset, split), []).append(method)
-    parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1)
-    tasks = (delayed(_run_trial)(Trial(*key), methods, path) for key, methods in trials.items())
-    done = len(wanted) - len(missing)
-    with tqdm(total=len(wanted), initial=done, unit="run", disable=not progress) as bar:
-        for count, unsaved in parallel(tasks):
-            for run in unsaved:
-                _runs.append(path, run)
-            bar.update(count)
-
-
-def _run_trial(trial: Trial, methods: list[str], path: Path) -> tuple[int, list[_runs.Run]]:
-    """The number of runs made, and those that a worker with no sight of `path` could not save."""
-    unsaved = []
-    for method in methods:
-        start = process_time()
-        # Each run records its own status and gap.
-        with quiet_trials():
-            outcome = _METHODS[method](trial)
-        run = asdict(outcome) | {
-            "dataset": trial.dataset,
-            "method": method,
-            "split": trial.split,
-            "test_rows": len(trial.unreduced.y_test),
-            "cpu_seconds": round(process_time() - start, 3),
-            "settings": " ".join(f"{name}={value}" for name, value in outcome.settings.items()),
-        }
-        if path.exists():
-            _runs.append(path, run)
-        else:
-            unsaved.append(run)
-    return len(methods), unsaved
-
-
 def _cells(runs: pd.DataFrame, methods: Iterable[str]) -> Iterable[tuple[str, str, pd.DataFrame]]:
     for dataset in NAMES:
         for method in methods:
@@ -190,14 +145,10 @@ def _cells(runs: pd.DataFrame, methods: Iterable[str]) -> Iterable[tuple[str, st
 
 
 def _errors(runs: pd.DataFrame) -> pd.DataFrame:
-    """The standard error is over splits, or binomial over the test rows of a single split."""
     rows = []
     for dataset, method, cell in _cells(runs, METHODS):
-        error = cell.error.mean()
-        binomial = np.sqrt(error * (100 - error) / cell.test_rows.iloc[0])
-        stderr = cell.error.sem() if len(cell) > 1 else binomial
         paper = _published.ERRORS.get(method, {}).get(dataset, np.nan)
-        rows.append((dataset, method, round(error, 2), round(stderr, 2), len(cell), paper))
+        rows.append((dataset, method, *_runs.summary(cell), paper))
     return pd.DataFrame(rows, columns=["dataset", "method", "error", "stderr", "splits", "paper"])
 
 

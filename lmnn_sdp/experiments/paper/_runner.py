@@ -1,0 +1,63 @@
+"""Run the (data set, method, split) triples that a file of saved runs still lacks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from time import process_time
+
+from joblib import Parallel, delayed
+from tqdm.auto import tqdm
+
+from ...estimators._selection import quiet_trials
+from . import _runs
+from ._trial import Outcome, Trial
+
+Method = Callable[[Trial], Outcome]
+
+
+def run_missing(
+    wanted: list[tuple[str, str, int]],
+    methods: Mapping[str, Method],
+    path: Path,
+    jobs: int,
+    progress: bool,
+) -> None:
+    saved = _runs.keys(_runs.read(path))
+    missing = [key for key in wanted if key not in saved]
+    # Split 0 of every data set comes first, so that a stopped run has the fullest table.
+    trials: dict[tuple[str, int], dict[str, Method]] = {}
+    for dataset, name, split in sorted(missing, key=lambda key: key[2]):
+        trials.setdefault((dataset, split), {})[name] = methods[name]
+    parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1)
+    tasks = (delayed(run_trial)(Trial(*key), chosen, path) for key, chosen in trials.items())
+    done = len(wanted) - len(missing)
+    with tqdm(total=len(wanted), initial=done, unit="run", disable=not progress) as bar:
+        for count, unsaved in parallel(tasks):
+            for run in unsaved:
+                _runs.append(path, run)
+            bar.update(count)
+
+
+def run_trial(
+    trial: Trial, methods: Mapping[str, Method], path: Path
+) -> tuple[int, list[_runs.Run]]:
+    """The number of runs made, and those that a worker with no sight of `path` could not save."""
+    unsaved = []
+    for name, method in methods.items():
+        start = process_time()
+        # Each run records its own status and gap.
+        with quiet_trials():
+            outcome = method(trial)
+        run = asdict(outcome) | {
+            "dataset": trial.dataset,
+            "method": name,
+            "split": trial.split,
+            "test_rows": len(trial.unreduced.y_test),
+            "cpu_seconds": round(process_time() - start, 3),
+            "settings": " ".join(f"{key}={value}" for key, value in outcome.settings.items()),
+        }
+        if path.exists():
+            _runs.append(path, run)
+        else:
+            unsaved.append(run)
+    return len(methods), unsaved

@@ -28,10 +28,10 @@ FEW, MANY = 4, 30
 SMOOTHING = 0.4
 # First weight of the tether |L - L at the last search|^2, relative to the pull term.
 TETHER = 0.2
-# Relative movement of L above which the working set is stale and the multipliers are noise.
+# Relative movement of L since the last search above which the working set is stale.
 FAR = 0.1
+# Relative movement in one descent below which the multipliers are updated.
 RECENTRE = 0.3
-CENTRE = 0.0
 # A relative rise in the objective above which a round is undone.
 SETBACK = 0.02
 # A descent ends when the gradient has shrunk by this factor, or after this many steps.
@@ -130,9 +130,7 @@ class _Descent:
         self.last = survey, self.L
         pairs = survey.working_set
         if not self.updated:
-            self.centres = np.full(
-                (len(pairs), pairs.targets.shape[1]), CENTRE * problem.mu, self.dtype
-            )
+            self.centres = np.zeros((len(pairs), pairs.targets.shape[1]), self.dtype)
         elif self.loss is not None:
             self.centres = pairs.carried(self.loss.set, self.loss.centres)
         elif self.start.dual is not None:

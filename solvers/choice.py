@@ -16,6 +16,8 @@ from .subgradient import solve_subgradient
 OWN_SOLVERS = ("auto", "alm", "interior-point", "subgradient")
 # Past this width, the d(d+1)/2 columns of a restriction no longer fit in memory.
 MAX_WIDTH = 80
+# Conic solvers factor those dense columns as if they were sparse, which costs far more.
+MAX_CONIC_WIDTH = 50
 # "auto" uses the interior-point method up to these widths: at once on small data, and for the
 # digits past HIGH_ACCURACY or where `alm` slows down.
 NARROW, MODERATE = 16, 50
@@ -23,9 +25,12 @@ HIGH_ACCURACY = 1e-5
 # The gap to which `alm` brings a large problem before the interior-point method takes over.
 HANDOVER_GAP = 3e-3
 HANDOVER_PATIENCE = 3
-# Triplets stated one by one in a first restriction: entries over unknowns, at least 5 an unknown.
+# Triplets stated one by one in a first restriction: entries over unknowns, or a plain count.
 INTERIOR_ENTRIES = 2_000_000
 CONIC_TRIPLETS = 2_000
+# Restrictions grow to this many times the first, or to this many entries.
+MAX_GROWTH = 8
+MAX_ENTRIES, MAX_CONIC_ENTRIES = 80_000_000, 8_000_000
 # Rows whose triplets stand in for all, in a first solve of a very tall problem.
 PILOT_ROWS = 8_000
 # Limits of the full program: its triplets, and the entries of its constraint matrix.
@@ -57,7 +62,7 @@ def check_full_size(codes: np.ndarray, k: int, width: int) -> None:
 
 def check_size(problem: LMNNProblem, solver: str) -> None:
     parts, _, width = problem.W.shape
-    limit = int(MAX_WIDTH / parts**0.25)
+    limit = int((MAX_WIDTH if solver == "interior-point" else MAX_CONIC_WIDTH) / parts**0.25)
     if solver not in ("auto", "alm", "subgradient") and width > limit:
         raise ValueError(
             f"The problem has {width} dimensions, above the limit of {limit} for "
@@ -85,7 +90,8 @@ def run_solver(
     from .conic import solve_restriction
 
     solve = partial(solve_restriction, monitor=monitor)
-    return solve_in_rounds(problem, start.L, monitor, solve, _capacity(problem, CONIC_TRIPLETS))
+    capacities = _capacities(problem, CONIC_TRIPLETS, MAX_CONIC_ENTRIES)
+    return solve_in_rounds(problem, start.L, monitor, solve, *capacities)
 
 
 def _solve_auto(problem: LMNNProblem, start: Start, monitor: Monitor) -> Status | None:
@@ -115,17 +121,19 @@ def _solve_interior(problem: LMNNProblem, start: Start, monitor: Monitor) -> Sta
         if monitor.done:
             return None
         L = problem.whitened(monitor.primal)
-    capacity = _capacity(problem, INTERIOR_ENTRIES // max(width * (width + 1) // 2, 40))
-    return solve_in_rounds(
-        problem, L, monitor, partial(solve_restriction, monitor=monitor), capacity
-    )
+    usual = INTERIOR_ENTRIES // max(width * (width + 1) // 2, 40)
+    solve = partial(solve_restriction, monitor=monitor)
+    return solve_in_rounds(problem, L, monitor, solve, *_capacities(problem, usual, MAX_ENTRIES))
 
 
-def _capacity(problem: LMNNProblem, usual: int) -> float:
-    parts, _, width = problem.W.shape
+def _capacities(problem: LMNNProblem, usual: int, entries: int) -> tuple[float, float]:
+    """Single triplets in the first restriction and in the largest: at least 3 an unknown."""
     if problem.all_pairs is not None:
-        return np.inf
-    return max(usual, 5 * parts * width * (width + 1) // 2)
+        return np.inf, np.inf
+    parts, _, width = problem.W.shape
+    columns = width * (width + 1) // 2
+    first = max(usual, 3 * parts * columns)
+    return first, max(first, min(MAX_GROWTH * first, entries // columns))
 
 
 def _cold_start(problem: LMNNProblem, solver: str, monitor: Monitor) -> Start:

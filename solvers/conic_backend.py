@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.02
 # SCS reads a time limit of 0 as no limit.
 SHORTEST_TIME_LIMIT = 1e-3
+# Neither solver looks at the clock as it sets up: this long after the limit, stop waiting for it.
+GRACE_SECONDS = 1.0
+# Asked for more digits than this, SCS runs to its iteration limit.
+SCS_FINEST = 1e-9
 
 
 def conic_solvers() -> list[str]:
@@ -75,11 +79,11 @@ def _run_scs(problem: "cp.Problem", data: Any, accuracy: float, seconds: float) 
     from cvxpy.settings import SOLUTION_PRESENT
 
     arrays = {key: data[key] for key in ("P", "A", "b", "c") if key in data}
-    settings = {"eps_abs": accuracy, "eps_rel": accuracy}
+    settings = dict.fromkeys(("eps_abs", "eps_rel"), max(accuracy, SCS_FINEST))
     if np.isfinite(seconds):
         settings["time_limit_secs"] = seconds
     cones = dims_to_solver_dict(data["dims"])
-    solver = _interruptibly(lambda: scs.SCS(arrays, cones, verbose=False, **settings))
+    solver = _interruptibly(lambda: scs.SCS(arrays, cones, verbose=False, **settings), seconds)
     stats = problem.solver_stats
     solved = problem.status in SOLUTION_PRESENT and stats.solver_name == "SCS"
     last = stats.extra_stats if solved else None
@@ -110,7 +114,7 @@ def _run_clarabel(data: Any, accuracy: float, seconds: float) -> Any:
         return solver.solve()
 
     try:
-        return _interruptibly(solve)
+        return _interruptibly(solve, seconds)
     except BaseException as error:
         abandoned.set()
         # A numerical failure inside Clarabel arrives as a Rust panic, which has no importable type.
@@ -119,8 +123,11 @@ def _run_clarabel(data: Any, accuracy: float, seconds: float) -> Any:
         raise
 
 
-def _interruptibly(native_call: Callable[[], Any]) -> Any:
+def _interruptibly(native_call: Callable[[], Any], seconds: float) -> Any:
     """Run a long native call in a thread, so that this one stays free to receive Ctrl-C."""
+    from cvxpy import SolverError
+
+    deadline = time.perf_counter() + 1.1 * seconds + GRACE_SECONDS
     in_main_thread = threading.current_thread() is threading.main_thread()
     handler = signal.getsignal(signal.SIGINT) if in_main_thread else None
     pool = ThreadPoolExecutor(1)
@@ -129,6 +136,8 @@ def _interruptibly(native_call: Callable[[], Any]) -> Any:
         while not wait([future], POLL_SECONDS).done:
             if handler is not None:
                 signal.signal(signal.SIGINT, handler)
+            if time.perf_counter() > deadline:
+                raise SolverError("out of time")
         return future.result()
     finally:
         pool.shutdown(wait=False)

@@ -27,19 +27,23 @@ RestrictedSolver = Callable[[Restriction, Floats, float], tuple[Floats, Floats] 
 WIDEN = 0.4
 # Rounds without a gain of a tenth in the gap before giving up.
 PATIENCE = 8
-# While the restriction is too coarse it grows by this factor a round, up to a limit.
+# While the restriction is too coarse it grows by this factor a round.
 GROWTH = 1.5
-MAX_GROWTH = 8
 
 
 def solve_in_rounds(
-    problem: LMNNProblem, L: Floats, monitor: Monitor, solve: RestrictedSolver, capacity: float
+    problem: LMNNProblem,
+    L: Floats,
+    monitor: Monitor,
+    solve: RestrictedSolver,
+    capacity: float,
+    limit: float,
 ) -> Status | None:
-    """`capacity` is the number of triplets that the first restriction may state one by one."""
+    """The first restriction states up to `capacity` triplets one by one, and none over `limit`."""
     best_L, best = L, np.inf
     pairs: WorkingSet | None = None
     weights, accuracy = np.zeros(0), monitor.tol / 10
-    limit, least_gap, idle = MAX_GROWTH * capacity, np.inf, 0
+    least_gap, idle = np.inf, 0
     while True:
         try:
             also = weighted(pairs, weights, problem.mu)

@@ -91,16 +91,8 @@ class TreeScan(Scan):
     def _prepare(self) -> None:
         from sklearn.neighbors import BallTree
 
-        width = max(
-            1,
-            len(
-                np.trim_zeros(self.B.any(axis=0), "b"),
-            ),
-            len(np.trim_zeros(self.A.any(axis=0), "b")),
-        )
-        self._queries = self.A[:, :width]
         labels, starts = np.unique(self.labels_b, return_index=True)
-        trees = [BallTree(members) for members in np.split(self.B[:, :width], starts[1:])]
+        trees = [BallTree(members) for members in np.split(self.B, starts[1:])]
         self._trees = list(zip(labels, starts, trees, strict=True))
 
     def candidates(self, block: slice) -> Candidates:
@@ -108,7 +100,7 @@ class TreeScan(Scan):
             rows = block.start + np.flatnonzero(self.labels_a[block] != label)
             if len(rows):
                 radii = np.sqrt(np.maximum(self.radii[rows], 0)) * (1 + 1e-9)
-                found = tree.query_radius(self._queries[rows], radii)
+                found = tree.query_radius(self.A[rows], radii)
                 a = np.repeat(rows, [len(members) for members in found])
                 yield a.astype(np.int32), (np.concatenate(found) + start).astype(np.int32)
 

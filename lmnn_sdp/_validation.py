@@ -1,5 +1,6 @@
 """Checks of the arrays and settings that callers pass."""
 
+import warnings
 from numbers import Integral, Real
 from typing import Any
 
@@ -90,6 +91,17 @@ def check_classes(y: ArrayLike, n_rows: int) -> tuple[np.ndarray, Ints]:
     if len(classes) == n_rows:
         raise ValueError("No class has two rows, so there is nothing to pull together.")
     return classes, codes
+
+
+def warn_of_small_classes(classes: np.ndarray, codes: Ints, k: int) -> None:
+    small = classes[np.bincount(codes) <= k].tolist()
+    if small:
+        more = f" and {len(small) - 10} more" if len(small) > 10 else ""
+        warnings.warn(
+            f"Classes {small[:10]}{more} have too few rows for n_neighbors={k}: "
+            "their rows get fewer targets, and still count as impostors.",
+            stacklevel=4,
+        )
 
 
 def check_integer(name: str, value: Any, low: int, high: float = np.inf) -> int:

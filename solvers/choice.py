@@ -18,19 +18,20 @@ OWN_SOLVERS = ("auto", "alm", "interior-point", "subgradient")
 MAX_WIDTH = 80
 # Conic solvers factor those dense columns as if they were sparse, which costs far more.
 MAX_CONIC_WIDTH = 50
-# "auto" uses the interior-point method up to these widths: at once on small data, and for the
+# "auto" uses the interior-point method up to these widths: to finish on small data, and for the
 # digits past HIGH_ACCURACY or where `alm` slows down.
 NARROW, MODERATE = 16, 50
 HIGH_ACCURACY = 1e-5
-# The gap to which `alm` brings a large problem before the interior-point method takes over.
-HANDOVER_GAP = 3e-3
+# The gap to which `alm` brings a problem before the interior-point method takes over. From far
+# away that method needs many more triplets stated singly, and three times the steps.
+HANDOVER_GAP = 5e-3
 HANDOVER_PATIENCE = 3
-# Triplets stated one by one in a first restriction: entries over unknowns, or a plain count.
+# Triplets stated one by one in a first restriction: more save rounds, and make each dearer.
+INTERIOR_PER_ROW = 4
 INTERIOR_ENTRIES = 2_000_000
 CONIC_TRIPLETS = 2_000
-# Restrictions grow to this many times the first, or to this many entries.
-MAX_GROWTH = 8
-MAX_ENTRIES, MAX_CONIC_ENTRIES = 80_000_000, 8_000_000
+# A restriction grows up to this many entries: its triplets times the unknowns of one metric.
+MAX_ENTRIES, MAX_CONIC_ENTRIES = 40_000_000, 8_000_000
 # Rows whose triplets stand in for all, in a first solve of a very tall problem.
 PILOT_ROWS = 8_000
 # Limits of the full program: its triplets, and the entries of its constraint matrix.
@@ -116,12 +117,12 @@ def _solve_interior(problem: LMNNProblem, start: Start, monitor: Monitor) -> Sta
     from .interior_point import solve_restriction
 
     L, width = start.L, problem.W.shape[2]
-    if problem.rows.compiled and not monitor.history:
+    if not monitor.history and problem.all_pairs is None:
         solve_alm(problem, start, monitor, goal=HANDOVER_GAP, patience=HANDOVER_PATIENCE)
         if monitor.done:
             return None
         L = problem.whitened(monitor.primal)
-    usual = INTERIOR_ENTRIES // max(width * (width + 1) // 2, 40)
+    usual = min(INTERIOR_PER_ROW * len(problem.rows), INTERIOR_ENTRIES // max(width**2 // 2, 40))
     solve = partial(solve_restriction, monitor=monitor)
     return solve_in_rounds(problem, L, monitor, solve, *_capacities(problem, usual, MAX_ENTRIES))
 
@@ -133,7 +134,7 @@ def _capacities(problem: LMNNProblem, usual: int, entries: int) -> tuple[float, 
     parts, _, width = problem.W.shape
     columns = width * (width + 1) // 2
     first = max(usual, 3 * parts * columns)
-    return first, max(first, min(MAX_GROWTH * first, entries // columns))
+    return first, max(first, entries // max(columns, 100))
 
 
 def _cold_start(problem: LMNNProblem, solver: str, monitor: Monitor) -> Start:

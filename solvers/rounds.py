@@ -28,7 +28,7 @@ WIDEN = 0.4
 # Rounds without a gain of a tenth in the gap before giving up.
 PATIENCE = 8
 # While the restriction is too coarse it grows by this factor a round.
-GROWTH = 1.5
+GROWTH = 2
 
 
 def solve_in_rounds(

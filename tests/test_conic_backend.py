@@ -3,12 +3,14 @@
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import cvxpy as cp
 import numpy as np
 import pytest
 
+from lmnn_sdp.solvers import conic_backend
 from lmnn_sdp.solvers.conic_backend import conic_solvers, solve_conic
 
 both = pytest.mark.parametrize("solver", ["scs", "clarabel"])
@@ -42,6 +44,16 @@ def test_a_spent_clock_is_not_read_as_no_limit_and_gives_no_warning(solver):
     assert problem.status != "optimal"
 
 
+def test_a_set_up_that_outlasts_the_limit_is_abandoned(monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(conic_backend, "GRACE_SECONDS", 0)
+    monkeypatch.setattr("scs.SCS", lambda *args, **settings: release.wait(60))
+    try:
+        assert not solve_conic(least_eigenvalue(), "scs", 1e-6, 0.0)
+    finally:
+        release.set()
+
+
 def test_failure_is_false():
     for solver in ("scs", "clarabel", "scipy"):
         assert not solve_conic(least_eigenvalue(trace=-1), solver, 1e-6, np.inf)
@@ -55,7 +67,7 @@ M = cp.Variable((45, 45), symmetric=True)
 target = np.random.default_rng(0).normal(size=(45, 45))
 problem = cp.Problem(cp.Minimize(cp.sum(cp.abs(M - target))), [M >> 0])
 run = backend._interruptibly
-backend._interruptibly = lambda call: print(flush=True) or run(call)
+backend._interruptibly = lambda *args: print(flush=True) or run(*args)
 try:
     while True:
         backend.solve_conic(problem, sys.argv[1], 1e-30, np.inf)

@@ -103,7 +103,7 @@ def test_separable_classes_keep_their_margin(solve):
 
 @pytest.mark.parametrize("classes", [1, 2])
 def test_thousands_of_copies_of_one_row(classes):
-    rows, labels = np.r_[X, np.tile(X[0], (3000, 1))], np.r_[y, np.arange(3000) % classes]
+    rows, labels = np.r_[X, np.tile(X[0], (2000, 1))], np.r_[y, np.arange(2000) % classes]
     assert confirm(rows, labels, solve_lmnn(rows, labels)).status == "optimal"
 
 

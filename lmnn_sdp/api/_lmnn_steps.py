@@ -16,6 +16,7 @@ from lmnn_sdp._validation import (
     check_integer,
     check_real,
     check_width,
+    warn_of_small_classes,
 )
 from lmnn_sdp.neighbors.impostors import SEARCHES
 from lmnn_sdp.neighbors.rows import Rows
@@ -60,14 +61,7 @@ class Inputs:
 
     def targets(self, rows: Rows) -> Ints:
         if self._targets is None:
-            small = self.classes[np.bincount(self.codes) <= self.k].tolist()
-            if small:
-                more = f" and {len(small) - 10} more" if len(small) > 10 else ""
-                warnings.warn(
-                    f"Classes {small[:10]}{more} have too few rows for n_neighbors={self.k}: "
-                    "their rows get fewer targets, and still count as impostors.",
-                    stacklevel=3,
-                )
+            warn_of_small_classes(self.classes, self.codes, self.k)
             self._targets = targets_of(rows, self.k)
         return self._targets
 

@@ -8,7 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import check_classes, check_features, check_integer, check_real
+from lmnn_sdp._validation import (
+    check_classes,
+    check_features,
+    check_integer,
+    check_real,
+    warn_of_small_classes,
+)
 from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.neighbors.targets import find_targets
 from lmnn_sdp.problems.kernel import Kernel, KernelResult, fit_kernel_map, target_space
@@ -86,12 +92,13 @@ def solve_kernel_lmnn(
     """
     started = time.perf_counter()
     rows = check_features(X)
-    _, codes = check_classes(y, len(rows))
+    classes, codes = check_classes(y, len(rows))
     kernel_map = fit_kernel_map(rows, kernel, gamma, degree, coef0, n_landmarks, random_state)
     coordinates = kernel_map.coordinates(rows)
     if targets is None:
-        space = target_space(kernel_map, rows, coordinates)
-        targets = find_targets(space, codes, check_integer("n_neighbors", n_neighbors, 1))
+        k = check_integer("n_neighbors", n_neighbors, 1)
+        warn_of_small_classes(classes, codes, k)
+        targets = find_targets(target_space(kernel_map, rows, coordinates), codes, k)
     if isinstance(warm_start, KernelResult):
         warm_start = _restate(warm_start, rows, coordinates)
     setup = time.perf_counter() - started

@@ -31,11 +31,10 @@ def lmnn_model(
 
     Examples
     --------
-    >>> X = [[0, 0], [0, 2], [1, 1], [1, 3]]
-    >>> model = lmnn_model(X, [0, 0, 1, 1], n_neighbors=1)
-    >>> model.constraints.append(model.M[0, 0] <= 0.5)
+    >>> model = lmnn_model([[0], [1], [4], [5]], [0, 0, 1, 1], n_neighbors=1)
+    >>> model.constraints.append(model.M[0, 0] <= 0.1)
     >>> print(round(model.problem().solve(solver="CLARABEL"), 3))
-    2.0
+    0.4
     """
     inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
     check_full_size(inputs.codes, inputs.k, inputs.X.shape[1])

@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_integer, check_real, check_width
+from lmnn_sdp._validation import check_integer, check_real, check_width, warn_of_small_classes
 from lmnn_sdp.classify import energy_predict, knn_predict
 from lmnn_sdp.classify._nearest import SEARCHES
 from lmnn_sdp.classify.energy import TEST_TARGETS
@@ -64,6 +64,7 @@ class TunedLMNN(MetricEstimator):
             open_values("n_passes", self.n_passes, PASSES, check_integer, 1),
             poolings,
         )
+        warn_of_small_classes(classes, codes, job.n_neighbors)
         passes = Passes(job, X, classes[codes], partition, target_space)
         try:
             setting: Setting = choose_setting(passes, codes, choices)

@@ -93,13 +93,15 @@ class TreeScan(Scan):
 
         labels, starts = np.unique(self.labels_b, return_index=True)
         trees = [BallTree(members) for members in np.split(self.B, starts[1:])]
+        # A tree subtracts a ball's radius from a distance, which rounds at the scale of the ball.
+        self._rounding = 1e-14 * np.sqrt(self.B.shape[1]) * np.abs(self.B).max()
         self._trees = list(zip(labels, starts, trees, strict=True))
 
     def candidates(self, block: slice) -> Candidates:
         for label, start, tree in self._trees:
             rows = block.start + np.flatnonzero(self.labels_a[block] != label)
             if len(rows):
-                radii = np.sqrt(np.maximum(self.radii[rows], 0)) * (1 + 1e-9)
+                radii = np.sqrt(np.maximum(self.radii[rows], 0)) * (1 + 1e-9) + self._rounding
                 found = tree.query_radius(self.A[rows], radii)
                 a = np.repeat(rows, [len(members) for members in found])
                 yield a.astype(np.int32), (np.concatenate(found) + start).astype(np.int32)

@@ -6,7 +6,7 @@ from pathlib import Path
 from time import process_time
 
 from joblib import Parallel, delayed
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from ...estimators._selection import quiet_trials
 from . import _runs

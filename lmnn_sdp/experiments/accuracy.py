@@ -1,6 +1,6 @@
 """The measurements of docs/estimators.md: test error with default settings, and flipped labels.
 
-    python -m lmnn_sdp.experiments.accuracy {uci,paper,flips} DATA... [--splits N]
+    python -m lmnn_sdp.experiments.accuracy {baselines,classifiers,flips} DATA... [--splits N]
 
 DATA is a data set of the paper, "breast_cancer" or "digits" from scikit-learn, or an .rda file of
 the R package mlbench, which needs the Python package rdata.
@@ -90,13 +90,13 @@ def flipped_labels(data: Split, seed: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["uci", "paper", "flips"])
+    parser.add_argument("table", choices=["baselines", "classifiers", "flips"])
     parser.add_argument("data", nargs="+")
     parser.add_argument("--splits", type=int, default=5)
     args = parser.parse_args()
     measure = {
-        "uci": lambda data, _: against_baselines(data),
-        "paper": lambda data, _: classifiers(data),
+        "baselines": lambda data, _: against_baselines(data),
+        "classifiers": lambda data, _: classifiers(data),
         "flips": flipped_labels,
     }[args.table]
     rows = {}

@@ -26,6 +26,7 @@ from lmnn_sdp import (
     solve_multi_metric_lmnn,
 )
 from lmnn_sdp.estimators._selection import held_out_folds
+from lmnn_sdp.estimators._tuning import is_gain
 from lmnn_sdp.problems.lmnn import LMNNProblem
 from lmnn_sdp.solvers.monitor import Monitor
 
@@ -100,6 +101,15 @@ def test_folds_are_stratified_and_spare_tiny_classes():
         assert np.bincount(codes[held]).tolist() == [10, 2]
         assert sorted([*train, *held]) == list(range(63))
     assert len(held_out_folds(np.arange(10_000) % 7, 0)) == 1
+
+
+def test_a_further_pass_must_gain_more_than_noise():
+    # Six rows mended and five broken: a gain of 1, with a standard error near sqrt(11).
+    before = np.repeat([1.0, 0.0, 0.0], [6, 5, 89])
+    after = np.repeat([0.0, 1.0, 0.0], [6, 5, 89])
+    assert is_gain(before, after, costs_more=False)
+    assert not is_gain(before, after, costs_more=True)
+    assert is_gain(before, np.zeros(100), costs_more=True)
 
 
 def test_a_rectangular_map_beats_truncation_on_the_objective():

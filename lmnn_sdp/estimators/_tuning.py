@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmnn_sdp._types import Ints
+from lmnn_sdp._types import Floats, Ints
 
 from ._passes import Passes, Setting
 from ._selection import held_out_folds, soft_errors
@@ -68,7 +68,7 @@ class _Search:
         self.X, self.codes = passes.X, codes
         self.folds = held_out_folds(codes, job.random_state)
         self.learners = [passes.subset(train, job) for train, _ in self.folds]
-        self.errors: dict[Setting, float] = {}
+        self.errors: dict[Setting, Floats] = {}
 
     def better_scaling(self, values: Sequence[bool]) -> bool:
         """The scaling whose Euclidean neighbours, and so whose first targets, are better."""
@@ -94,25 +94,33 @@ class _Search:
         return setting
 
     def _improves(self, candidate: Setting, best: Setting) -> bool:
-        error = self._error(best)
-        to_beat = error - max(MIN_GAIN * error, MIN_GAIN_ROWS)
-        return to_beat > 0 and self._error(candidate) < to_beat
+        before = self._errors(best)
+        if before is None or before.sum() <= MIN_GAIN_ROWS:
+            return False
+        after = self._errors(candidate)
+        return after is not None and is_gain(before, after, candidate.n_passes > best.n_passes)
 
-    def _error(self, setting: Setting) -> float:
-        """The smoothed count of misclassified held-out rows; infinite once time is up."""
-        if setting in self.errors:
-            return self.errors[setting]
-        total = 0.0
+    def _errors(self, setting: Setting) -> Floats | None:
+        """The smoothed error of each held-out row; None if there is no row or no time."""
+        if setting in self.errors or not self.folds:
+            return self.errors.get(setting)
+        folds = []
         for fold, learner in zip(self.folds, self.learners, strict=True):
             if self.job.time_left == 0:
-                return np.inf
+                return None
             result = learner.trial(setting)
             partition = getattr(result, "partition", None)
             k = self.job.n_neighbors
-            total += soft_errors(self.X, self.codes, fold, result.L, k, partition).sum()
-        if self.job.verbose and self.folds:
+            folds.append(soft_errors(self.X, self.codes, fold, result.L, k, partition))
+        self.errors[setting] = errors = np.concatenate(folds)
+        if self.job.verbose:
             shown = ", ".join(f"{k}={v}" for k, v in setting._asdict().items() if v is not None)
-            held_out = sum(len(held) for _, held in self.folds)
-            print(f"{shown}: smoothed held-out error {total / held_out:.2%}", flush=True)
-        self.errors[setting] = total
-        return total
+            print(f"{shown}: smoothed held-out error {errors.mean():.2%}", flush=True)
+        return errors
+
+
+def is_gain(before: Floats, after: Floats, costs_more: bool) -> bool:
+    """Whether the same rows' errors fell. A dearer model must also gain a standard error."""
+    gains = before - after
+    noise = np.sqrt(len(gains)) * gains.std() if costs_more else 0.0
+    return bool(gains.sum() > max(MIN_GAIN * before.sum(), MIN_GAIN_ROWS, noise))

@@ -113,7 +113,7 @@ def test_small_classes_give_one_warning_that_names_them(kind):
 
 
 def test_classes_too_small_to_hold_out_still_fit():
-    with pytest.warns(UserWarning, match="class"):
+    with pytest.warns(UserWarning, match="too few rows"):
         assert MultiMetricLMNN().fit(X[:8], np.arange(8) // 2).result_.status == "optimal"
 
 

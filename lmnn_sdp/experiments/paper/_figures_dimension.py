@@ -19,7 +19,7 @@ from ...neighbors.impostors import pairs_within
 from ...neighbors.targets import find_targets
 from ..datasets import Split, _mapped, _principal_components, load_split
 from ._style import BLUE, GREEN, GREY, ORANGE, canvas
-from ._trial import Validation, knn_error, subsample
+from ._trial import knn_error, subsample
 
 Rows = Iterator[dict[str, float]]
 
@@ -30,7 +30,6 @@ PAPER_IMPOSTOR_SPEED_UP = {10: 1.9, 50: 1.2}
 
 INPUT_COMPONENTS = 350
 OUTPUT_DIMENSIONS = (15, 20, 25, 35, 50)
-REDUCTION_ROWS = 10_000
 PAPER_RECTANGULAR = {15: 2.38, 20: 2.09, 25: 1.76}
 
 
@@ -120,9 +119,7 @@ def _speed_up(title: str, measured: pd.DataFrame) -> tuple[Figure, Any]:
 
 def _measure_reduction() -> Rows:
     data = _mnist(INPUT_COMPONENTS)
-    X, y = subsample(data, REDUCTION_ROWS)
-    strength = Validation(data._replace(X_train=X, y_train=y)).regularization()
-    solve = partial(lmnn_sdp.solve_lmnn, X, y, regularization=strength, verbose=False)
+    solve = partial(lmnn_sdp.solve_lmnn, *data[:2], verbose=False)
     square, unreduced = solve(), knn_error(data)
     for dimension in OUTPUT_DIMENSIONS:
         yield {
@@ -131,16 +128,12 @@ def _measure_reduction() -> Rows:
             "truncated": knn_error(data, L=square.L[:dimension]),
             "rectangular": knn_error(data, L=solve(n_components=dimension, warm_start=square).L),
             "unreduced": unreduced,
-            "regularization": strength,
         }
 
 
 def reduction(folder: Path) -> Figure:
     measured = _measured(folder / "figure13.csv", _measure_reduction)
-    title = (
-        f"Figure 13. mnist reduced from {INPUT_COMPONENTS} components "
-        f"(L learned on {REDUCTION_ROWS:,} rows)"
-    )
+    title = f"Figure 13. mnist reduced from {INPUT_COMPONENTS} components"
     figure, ax = canvas(title, (7.5, 4.4))
     dimensions = measured.dimension
     ax.plot(dimensions, measured.pca, "o-", c=BLUE, label="PCA")

@@ -5,50 +5,50 @@ from matplotlib.figure import Figure
 
 import lmnn_sdp
 
-from ..._types import Floats
 from ...classify._reference import Reference
+from ...classify.knn import vote
 from ..datasets import _arrays, _principal_components
 from ._style import COLOURS, MARKERS, bare, canvas, ellipse
 from ._trial import Trial, subsample
 
 COLUMNS = 10
-DIGIT_ROWS = 10_000
 ELLIPSE_DIGITS = (0, 1, 2, 4)
 ELLIPSE_ROWS = 1_000
 
 
 def faces() -> Figure:
-    trial = Trial("olivetti", 0)
-    title = "Figure 4. Faces whose nearest neighbour LMNN corrects"
-    figure = _corrected(trial, trial.lmnn.result.L, title, "gray")
+    figure = _corrected(
+        Trial("olivetti", 0), "Figure 4. Faces whose 3-NN vote LMNN corrects", "gray"
+    )
     figure.supxlabel("Images: Olivetti Research Laboratory, Cambridge", size="small")
     return figure
 
 
 def digits() -> Figure:
-    trial = Trial("mnist", 0)
-    result = lmnn_sdp.solve_lmnn(*subsample(trial.data, DIGIT_ROWS), verbose=False)
-    title = "Figure 5. Digits whose nearest neighbour LMNN corrects"
-    figure = _corrected(trial, result.L, title, "gray_r")
-    note = f"Metric learned on {DIGIT_ROWS:,} rows. Images: MNIST (LeCun, Cortes, Burges), deskewed"
-    figure.supxlabel(note, size="small")
+    figure = _corrected(
+        Trial("mnist", 0), "Figure 5. Digits whose 3-NN vote LMNN corrects", "gray_r"
+    )
+    figure.supxlabel("Images: MNIST (LeCun, Cortes, Burges), deskewed", size="small")
     return figure
 
 
-def _corrected(trial: Trial, L: Floats, title: str, shades: str) -> Figure:
-    """The first test images whose nearest training image is wrong before and right after."""
+def _corrected(trial: Trial, title: str, shades: str) -> Figure:
+    """The first test images whose vote is wrong before and right after."""
     data, images = trial.data, trial.unreduced
     before, after = (
-        Reference(data.X_train, metric, None, "auto").nearest(data.X_test, 1)[0][:, 0]
-        for metric in (None, L)
+        Reference(data.X_train, metric, None, "auto").nearest(data.X_test, 3)[0]
+        for metric in (None, trial.lmnn.result.L)
     )
-    was_wrong, is_wrong = (data.y_train[rows] != data.y_test for rows in (before, after))
+    was_wrong, is_wrong = (vote(data.y_train[rows]) != data.y_test for rows in (before, after))
     corrected = np.flatnonzero(was_wrong & ~is_wrong)
     shown = corrected[:COLUMNS]
+    labels = data.y_test[shown, None]
+    impostors = before[shown, np.argmax(data.y_train[before[shown]] != labels, axis=1)]
+    kin = after[shown, np.argmax(data.y_train[after[shown]] == labels, axis=1)]
     rows = {
         "test image": images.X_test[shown],
-        "nearest before": images.X_train[before[shown]],
-        "nearest after": images.X_train[after[shown]],
+        "before: a wrong\nneighbour": images.X_train[impostors],
+        "after: a right\nneighbour": images.X_train[kin],
     }
     counts = f"{len(corrected)} corrected and {np.sum(is_wrong & ~was_wrong)} made wrong"
     title = f"{title}\n({counts}, of {len(was_wrong):,} test images)"
@@ -77,7 +77,7 @@ def digit_metrics() -> Figure:
     for digit, M, colour, marker in zip(ELLIPSE_DIGITS, result.M, COLOURS, MARKERS, strict=False):
         rows = X[y == digit]
         ax.scatter(*rows.T, c=colour, marker=marker, s=12, alpha=0.5, lw=0, label=f"digit {digit}")
-        ellipse(ax, rows.mean(axis=0), M, radius, color="k", lw=1.5)
+        ax.update_datalim(ellipse(ax, rows.mean(axis=0), M, radius, color="k", lw=1.5))
         ax.text(*rows.mean(axis=0), str(digit), ha="center", va="center", weight="bold")
     bare(ax)
     key = "Each ellipse holds the points at one distance from its class's mean"

@@ -15,6 +15,7 @@ from ._trial import percent_wrong
 
 PAPER_ZEBRA = {"input": 6.9, "LMNN": 3.7, "NCA": 3.3, "MMC": 18.3, "RCA": 27.6, "LDA": 49.0}
 PAPER_CIRCLES = {1: 100, 2: 21, 3: 0}
+CIRCLE_PARTS = (1, 2, 3, 8)
 
 
 def neighbourhood() -> Figure:
@@ -82,26 +83,27 @@ def zebra() -> Figure:
 
 def circles() -> Figure:
     # The circles are closer than the rows along them, so every Euclidean neighbour is wrong.
-    angles = np.linspace(0, 2 * np.pi, 40, endpoint=False)
+    angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
     ring = np.column_stack([np.cos(angles), np.sin(angles)])
-    X, y = np.vstack([ring, 1.12 * ring]), np.repeat([0, 1], len(ring))
+    X, y = np.vstack([ring, 1.25 * ring]), np.repeat([0, 1], len(ring))
     title = "Figure 7. Concentric circles, one metric for each k-means part: leave-one-out 1-NN"
-    figure, axes = canvas(title, (11, 4.6), 1, 3)
-    for ax, (parts, paper) in zip(axes, PAPER_CIRCLES.items(), strict=True):
+    figure, axes = canvas(title, (12, 4), 1, len(CIRCLE_PARTS))
+    for ax, parts in zip(axes, CIRCLE_PARTS, strict=True):
         result = lmnn_sdp.solve_multi_metric_lmnn(
             X, y, partition=parts, n_neighbors=1, random_state=0, verbose=False
         )
         predicted = knn_predict(X, y, n_neighbors=1, L=result.L, partition=result.partition)
         for part, M in enumerate(result.M):
-            members, colour = result.partition == part, COLOURS[part]
+            members, colour = result.partition == part, COLOURS[part % len(COLOURS)]
             for label in (0, 1):
                 rows = members & (y == label)
-                ax.scatter(*X[rows].T, c=colour, marker=MARKERS[label], s=22)
-            radius = 0.12 * np.linalg.eigvalsh(M).max() ** 0.5
-            ellipse(ax, X[members].mean(axis=0), M, radius, color=colour)
+                ax.scatter(*X[rows].T, c=colour, marker=MARKERS[label], s=45)
+            radius = 0.2 * np.linalg.eigvalsh(M).min() ** 0.5
+            ellipse(ax, 0.65 * X[members].mean(axis=0), M, radius, color=colour)
         ax.scatter(*X[predicted != y].T, c="k", marker="x", s=14, linewidths=0.8)
         metrics = "1 metric" if parts == 1 else f"{parts} metrics"
-        ax.set_title(f"{metrics}: error {percent_wrong(predicted, y):.0f}% (paper {paper}%)")
+        paper = f" (paper {PAPER_CIRCLES[parts]}%)" if parts in PAPER_CIRCLES else ""
+        ax.set_title(f"{metrics}: error {percent_wrong(predicted, y):.0f}%{paper}")
         bare(ax)
     key = "Shape: class. Colour: part. Outline: a contour of the part's metric. ×: misclassified."
     figure.supxlabel(key, size="medium")

@@ -50,11 +50,12 @@ def bare(ax: Axes) -> None:
     ax.set_axis_off()
 
 
-def ellipse(ax: Axes, centre: Floats, M: Floats, radius: float = 1.0, **style: Any) -> None:
-    """The points at distance `radius` from `centre` under the 2 x 2 metric M."""
+def ellipse(ax: Axes, centre: Floats, M: Floats, radius: float = 1.0, **style: Any) -> Floats:
+    """Draws the points at distance `radius` from `centre` under the 2 x 2 metric M."""
     values, vectors = np.linalg.eigh(M)
     # A singular metric has parallel lines for a contour, which a very long ellipse stands for.
     lengths = radius / np.sqrt(np.maximum(values, 1e-6 * values.max()))
     angles = np.linspace(0, 2 * np.pi, 400)
     outline = np.column_stack([np.cos(angles), np.sin(angles)]) * lengths @ vectors.T
     ax.add_artist(Polygon(centre + outline, fill=False, **style))
+    return centre + outline

@@ -16,9 +16,9 @@ from .curvature import Curvature
 
 # A direction is dropped once a Newton step in M would remove it this many times over.
 DROP = 10.0
-# A new direction starts this many times short of its Newton step: bolder saves steps, or overshoots.
+# A new direction starts this many times short of its Newton step: a bolder one may overshoot.
 SEED = 10.0
-# The least curvature, relative to 1 / the size of L: less lets a few corner triplets steer the rank.
+# The least curvature, relative to 1 / the size of L: with less, a few triplets steer the rank.
 FLOOR = 0.1
 # Added to the preconditioner's curvatures: it caps the step in directions that look flat.
 DAMPING = 0.03

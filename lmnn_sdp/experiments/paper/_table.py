@@ -36,6 +36,20 @@ _METHODS: dict[str, Method] = {
 }
 METHODS = tuple(_METHODS)
 
+# The costly cells, which by default run fewer splits than the paper's.
+_FEWER_SPLITS = {
+    "letters": {"nca": 3, "svm": 3, "pola": 3, "kernel-lmnn": 3, "lmnn-auto": 3},
+    "20news": {"lmnn": 3, "energy": 3}
+    | dict.fromkeys(
+        ["mmc", "nca", "multi-pass", "multi-metric", "svm", "pola", "kernel-lmnn", "lmnn-auto"], 1
+    ),
+    "yale": {"multi-metric": 1, "pola": 1, "kernel-lmnn": 1, "lmnn-auto": 3},
+    "olivetti": {"lmnn-lda": 3, "multi-metric": 3, "pola": 3, "kernel-lmnn": 3, "lmnn-auto": 10},
+    "balance": {"kernel-lmnn": 10},
+    "wine": {"kernel-lmnn": 10},
+    "iris": {"kernel-lmnn": 10},
+}
+
 
 def reproduce(
     datasets: Sequence[str] | None = None,
@@ -131,7 +145,8 @@ def _chosen(kind: str, names: Sequence[str] | None, allowed: Sequence[str]) -> l
 
 def _split_count(dataset: str, method: str, splits: int | str | None) -> int:
     if splits is None or splits == "paper":
-        return int(_published.SPLITS[dataset])
+        fewer = _FEWER_SPLITS.get(dataset, {}) if splits is None else {}
+        return fewer.get(method, int(_published.SPLITS[dataset]))
     count = check_integer("splits", splits, 1)
     return 1 if dataset in _FIXED_SPLIT else count
 

@@ -1,5 +1,7 @@
 """Figures 1, 2, 7 and 11, on data that are generated here."""
 
+from itertools import cycle
+
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -93,13 +95,16 @@ def circles() -> Figure:
             X, y, partition=parts, n_neighbors=1, random_state=0, verbose=False
         )
         predicted = knn_predict(X, y, n_neighbors=1, L=result.L, partition=result.partition)
-        for part, M in enumerate(result.M):
-            members, colour = result.partition == part, COLOURS[part % len(COLOURS)]
+        centres = np.array([X[result.partition == part].mean(axis=0) for part in range(parts)])
+        # Colours go round the circle, so that neighbours differ even where they are reused.
+        for part, colour in zip(np.arctan2(*centres.T).argsort(), cycle(COLOURS)):
             for label in (0, 1):
-                rows = members & (y == label)
+                rows = (result.partition == part) & (y == label)
                 ax.scatter(*X[rows].T, c=colour, marker=MARKERS[label], s=45)
+            # A metric of rank 1 has no closed contour.
+            M = result.M[part] + 1e-3 * np.trace(result.M[part]) * np.eye(2)
             radius = 0.2 * np.linalg.eigvalsh(M).min() ** 0.5
-            ellipse(ax, 0.65 * X[members].mean(axis=0), M, radius, color=colour)
+            ellipse(ax, 0.65 * centres[part], M, radius, color=colour)
         ax.scatter(*X[predicted != y].T, c="k", marker="x", s=14, linewidths=0.8)
         metrics = "1 metric" if parts == 1 else f"{parts} metrics"
         paper = f" (paper {PAPER_CIRCLES[parts]}%)" if parts in PAPER_CIRCLES else ""

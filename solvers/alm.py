@@ -103,7 +103,7 @@ class _Descent:
         self.widen, self.smoothing = WIDEN, SMOOTHING
         self.tether, self.settled, self.updated = TETHER, False, start.dual is not None
         self.loss: SmoothedLoss | None = None
-        self.centres = np.zeros(0)
+        self.centres: Floats = np.zeros(0)
         self.guards = PairList(problem.rows, [])
         self.last: tuple[Survey, Floats] | None = None
         self.expected = np.inf

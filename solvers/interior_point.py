@@ -76,7 +76,7 @@ def _first_point(svec: Svec, A: Floats, caps: Floats, M: Floats, level: float) -
     primal = np.stack([half - slack / 2, half + slack / 2]).clip(level / caps)
     dual = level / primal
     shortfall = np.linalg.norm(identity - svec.unpack(dual[0] @ A), 2)
-    return _Point(M, max(shortfall, 0.1) * identity, primal, dual)
+    return _Point(M, max(float(shortfall), 0.1) * identity, primal, dual)
 
 
 def _step(svec: Svec, A: Floats, caps: Floats, point: _Point) -> _Point:

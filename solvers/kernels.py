@@ -1,5 +1,7 @@
 """The compiled inner loop of the first-order solvers."""
 
+from typing import Any
+
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.neighbors.simd import add_pair, kernel, squared_distance
 
@@ -26,7 +28,7 @@ def smoothed_hinge(
     Returns the sum in `smoothed.py`, and that of the plain hinges. `scratch` has 2 rows of k.
     """
     k = near.shape[2]
-    number = Z.dtype.type
+    number: Any = Z.dtype.type
     zero, top, slope, half_width = number(0), number(mu), number(sigma), number(0.5 / sigma)
     total, hinge = 0.0, 0.0
     for row in range(first, last):

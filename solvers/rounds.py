@@ -42,8 +42,8 @@ def solve_in_rounds(
     """The first restriction states up to `capacity` triplets one by one, and none over `limit`."""
     best_L, best = L, np.inf
     pairs: WorkingSet | None = None
-    weights, accuracy = np.zeros(0), monitor.tol / 10
-    least_gap, idle = np.inf, 0
+    weights: Floats = np.zeros(0)
+    accuracy, least_gap, idle = monitor.tol / 10, np.inf, 0
     while True:
         try:
             also = weighted(pairs, weights, problem.mu)
@@ -83,7 +83,7 @@ def solve_in_rounds(
 
 def weighted(pairs: WorkingSet | None, weights: Floats, mu: float) -> PairList | None:
     """The pairs that bear weight: a search must keep them, or the rounds may cycle."""
-    return None if pairs is None else pairs.chosen((weights > 1e-7 * mu).any(axis=1))
+    return None if pairs is None else pairs.chosen(weights.max(axis=1) > 1e-7 * mu)
 
 
 def moved(new: WorkingSet, old: WorkingSet | None, weights: Floats) -> Floats:

@@ -49,7 +49,7 @@ class SmoothedLoss:
 
     def gram(self) -> Floats:
         """G at the last point, as this model sees it."""
-        if self._copies is None:
+        if self._copies is None or self._correction is None:
             return self.set.gram(self.weights)
         return self.set.gram(self.weights * self._copies) + self._correction
 

@@ -31,7 +31,7 @@ def first_metric(problem: LMNNProblem) -> Floats:
     # At scale s a triplet is active if its lead is below 1 / s; find where the slope turns.
     order = np.argsort(lead)
     turn = np.searchsorted(problem.mu * np.cumsum((lead * weight)[order]) > width, True)
-    margin = lead[order[min(turn, len(lead) - 1)]]
+    margin = lead[order[min(int(turn), len(lead) - 1)]]
     scale = 1 / margin if margin > 1e-9 * norms.mean() else float(len(owners))
     return np.sqrt(scale) * np.eye(width)[None]
 

@@ -32,7 +32,8 @@ FORGET = 0.1
 
 def solve_subgradient(problem: LMNNProblem, L: Floats, monitor: Monitor) -> Status | None:
     pairs: WorkingSet | None = None
-    average, step, best_L = np.zeros(0), 0.0, L
+    average: Floats = np.zeros(0)
+    step, best_L = 0.0, L
     least_gap, idle = np.inf, 0
     while True:
         try:
@@ -75,7 +76,8 @@ def _descend(
     for _ in range(STEPS_PER_SEARCH):
         M = L.swapaxes(1, 2) @ L
         if step == 0:
-            step = FIRST_STEP * float(max(np.linalg.norm(M), 1) / max(np.linalg.norm(gradient), 1))
+            size, slope = (max(float(np.linalg.norm(A)), 1) for A in (M, gradient))
+            step = FIRST_STEP * (size / slope)
         L = stack_maps([psd_factor(block) for block in M - step * gradient])
         slacks = pairs.slacks(pairs.points.mapped(L))
         previous, loss = loss, np.sum(L**2) + mu * slacks.clip(0).sum()

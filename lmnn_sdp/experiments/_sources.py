@@ -117,7 +117,7 @@ def _yale() -> Arrays:
     rows = []
     for path in paths:
         with Image.open(path) as image:
-            rows.append(np.ravel(image.resize(YALE_SHAPE[::-1], Image.Resampling.BOX)))
+            rows.append(np.asarray(image.resize(YALE_SHAPE[::-1], Image.Resampling.BOX)).ravel())
     people = np.unique([path.parent.name for path in paths], return_inverse=True)[1]
     return {"X": np.array(rows), "y": people, "image_shape": YALE_SHAPE}
 

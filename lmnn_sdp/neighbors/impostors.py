@@ -126,7 +126,8 @@ def pairs_within(
     search: str = "auto",
 ) -> tuple[Ints, Ints, Floats]:
     """Every (a, b, squared distance) with different labels and a distance inside a's radius."""
-    found = [(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))]
+    none = np.zeros(0, np.intp)
+    found: list[tuple[Ints, Ints, Floats]] = [(none, none, np.zeros(0))]
     if len(A) and len(B):
         compiled = worth_compiling(len(A) * len(B), A.shape[1])
         order = np.argsort(labels_b, kind="stable")
@@ -137,7 +138,7 @@ def pairs_within(
         left, right = padded(A), padded(B[order])
 
         def measure(block: slice) -> list[tuple[Ints, Ints, Floats]]:
-            pieces = []
+            pieces: list[tuple[Ints, Ints, Floats]] = []
             for a, b in scan.candidates(block):
                 distances = pair_distances(left, right, a, b, compiled)
                 inside = distances < radii[a]

@@ -8,14 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from .layout import LANES, TILE_COLUMNS, TILE_ROWS
 
 _INDEX = ir.IntType(64)
 _LANE = ir.IntType(32)
+
+# Numba's annotation expects callers to pass the typing context, which Numba itself supplies.
+intrinsic: Callable[..., Any] = extending.intrinsic
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -30,7 +30,7 @@ def targets_of(rows: Rows, k: int) -> Ints:
 
 
 def _search_directly(rows: Rows, share: slice, k: int) -> list[tuple[slice, Ints]]:
-    found = []
+    found: list[tuple[slice, Ints]] = []
     for members in rows.classes()[share]:
         names = rows.names[members]
         distances = np.zeros((len(names), len(names)))

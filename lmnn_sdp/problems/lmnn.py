@@ -245,7 +245,8 @@ class LMNNProblem:
             own = self.parts[ends] == part
             used, index = np.unique([owners[own], ends[own]], return_inverse=True)
             Z = self.rows.centred[used] @ padded(maps[part].T)
-            distances = pair_distances(Z, Z, *index.reshape(2, -1), self.rows.compiled)
+            a, b = index.reshape(2, -1)
+            distances = pair_distances(Z, Z, a, b, self.rows.compiled)
             margins[slots[own], owners[own]] = 1 + distances
 
         parallel_map(fill, range(len(maps)))

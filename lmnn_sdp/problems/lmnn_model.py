@@ -7,6 +7,7 @@ with D(a, b) = (x_a - x_b)' M (x_a - x_b), and one block of M for each part.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -25,7 +26,7 @@ class LMNNModel:
     values are the weights on `triplets`.
     """
 
-    M: cp.Variable | list[cp.Variable]
+    M: Any
     loss: cp.Expression
     constraints: list[cp.Constraint]
     margins: cp.Constraint
@@ -85,6 +86,7 @@ def full_model(
     i, j, n = rows[near], targets[rows, slots][near], len(X)
     pairs, index = np.unique([i * n + l, i * n + j], return_inverse=True)
     a, b = np.divmod(pairs, n)
-    model = build_model(P, X[a] - X[b], parts[b], *index.reshape(2, -1), np.full(len(i), mu))
+    far, near = index.reshape(2, -1)
+    model = build_model(P, X[a] - X[b], parts[b], far, near, np.full(len(i), mu))
     model.triplets = np.stack([i, j, l], axis=1)
     return model

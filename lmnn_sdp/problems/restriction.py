@@ -91,7 +91,7 @@ class Restriction:
             """For far and near pairs: distinct differences, their parts, and each triplet's."""
             pair, slot = np.divmod(triplets, k)
             keyed = (pair, pairs.far), (pairs.anchors[pair] * k + slot, pairs.near.reshape(2, -1))
-            found = []
+            found: list[tuple[Floats, Ints, Ints]] = []
             for keys, (a, b) in keyed:
                 distinct, index = np.unique(keys, return_inverse=True)
                 found.append((X[a[distinct]] - X[b[distinct]], points.part_of(b[distinct]), index))

@@ -169,6 +169,8 @@ def _sized(
     data: Any, name: str, rows: Sequence[int] | None, features: Sequence[int] | None
 ) -> list[Data]:
     """The data at each size, with no size after a larger one."""
+    make: Callable[[int, int], Data]
+    default: tuple[Sequence[int], Sequence[int]]
     if data is None:
         make, default = gaussian_classes, (ROWS, FEATURES)
     else:

@@ -98,32 +98,33 @@ def _one_neighbour(trial: Trial) -> Outcome:
 
 _DAMPED = "log counts, unit length after PCA"
 _VALIDATED = "regularization chosen on validation rows"
-EXPERIMENTS = [
-    Experiment(*fields)
-    for fields in (
-        ("20news", "pca", "raw counts", 1, partial(_on, _word_counts, _baselines.pca)),
-        ("20news", "pca", _DAMPED, 1, partial(_on, _damped_words, _baselines.pca)),
-        ("20news", "lmnn", _DAMPED, 1, partial(_on, _damped_words, _learned.lmnn)),
-        ("isolet", "multi-pass", "2 passes", 1, partial(_passes, count=2)),
-        ("isolet", "multi-pass", "3 passes", 1, partial(_passes, count=3)),
-        ("isolet", "multi-pass", _VALIDATED, 1, partial(_regularized, _learned.multi_pass)),
-        ("balance", "lmnn", "85% of the rows", 20, partial(_on, _fewer_rows, _learned.lmnn)),
-        ("balance", "lmnn", "ties broken by rounding", 20, partial(_on, _rotated, _learned.lmnn)),
-        (
-            *("balance", "lmnn", "the paper's solver, 5 rounds", 20),
-            partial(_lmnn, solver="subgradient", max_iter=5),
-        ),
-        ("balance", "lmnn", "2 passes", 20, partial(_passes, count=2)),
-        ("balance", "lmnn", "rank 2", 20, partial(_lmnn, n_components=2)),
-        ("olivetti", "pca", "1 neighbour", 100, _one_neighbour),
-        ("olivetti", "mmc", _VALIDATED, 3, _regularized_mmc),
-        ("wine", "pca", "85% of the rows", 100, partial(_on, _fewer_rows, _baselines.pca)),
-        *(
-            (dataset, "rca", "classes - 1 outputs", splits, _reduced_rca)
-            for dataset, splits in {"20news": 1, "isolet": 1, "yale": 1, "balance": 20}.items()
-        ),
-    )
+_FIELDS: list[tuple[str, str, str, int, Method]] = [
+    ("20news", "pca", "raw counts", 1, partial(_on, _word_counts, _baselines.pca)),
+    ("20news", "pca", _DAMPED, 1, partial(_on, _damped_words, _baselines.pca)),
+    ("20news", "lmnn", _DAMPED, 1, partial(_on, _damped_words, _learned.lmnn)),
+    ("isolet", "multi-pass", "2 passes", 1, partial(_passes, count=2)),
+    ("isolet", "multi-pass", "3 passes", 1, partial(_passes, count=3)),
+    ("isolet", "multi-pass", _VALIDATED, 1, partial(_regularized, _learned.multi_pass)),
+    ("balance", "lmnn", "85% of the rows", 20, partial(_on, _fewer_rows, _learned.lmnn)),
+    ("balance", "lmnn", "ties broken by rounding", 20, partial(_on, _rotated, _learned.lmnn)),
+    (
+        "balance",
+        "lmnn",
+        "the paper's solver, 5 rounds",
+        20,
+        partial(_lmnn, solver="subgradient", max_iter=5),
+    ),
+    ("balance", "lmnn", "2 passes", 20, partial(_passes, count=2)),
+    ("balance", "lmnn", "rank 2", 20, partial(_lmnn, n_components=2)),
+    ("olivetti", "pca", "1 neighbour", 100, _one_neighbour),
+    ("olivetti", "mmc", _VALIDATED, 3, _regularized_mmc),
+    ("wine", "pca", "85% of the rows", 100, partial(_on, _fewer_rows, _baselines.pca)),
+    *(
+        (dataset, "rca", "classes - 1 outputs", splits, _reduced_rca)
+        for dataset, splits in {"20news": 1, "isolet": 1, "yale": 1, "balance": 20}.items()
+    ),
 ]
+EXPERIMENTS = [Experiment(*fields) for fields in _FIELDS]
 
 
 def find_causes(datasets: Sequence[str] | None, folder: Path, progress: bool) -> pd.DataFrame:

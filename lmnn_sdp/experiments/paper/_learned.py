@@ -64,7 +64,7 @@ def multi_pass(trial: Trial) -> Outcome:
 
 def multi_metric(trial: Trial) -> Outcome:
     data, solve = trial.data, lmnn_sdp.solve_multi_metric_lmnn
-    shared = {"partition": "classes", "regularization": trial.regularization}
+    shared: dict[str, Any] = {"partition": "classes", "regularization": trial.regularization}
 
     def path() -> Iterator[tuple[float, Floats]]:
         result = trial.validation_lmnn

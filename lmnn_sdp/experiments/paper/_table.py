@@ -44,7 +44,7 @@ _FEWER_SPLITS = {
         ["mmc", "nca", "multi-pass", "multi-metric", "svm", "pola", "kernel-lmnn", "lmnn-auto"], 1
     ),
     "yale": {"multi-metric": 1, "pola": 1, "kernel-lmnn": 1, "lmnn-auto": 3},
-    "olivetti": {"lmnn-lda": 3, "multi-metric": 3, "pola": 3, "kernel-lmnn": 3, "lmnn-auto": 10},
+    "olivetti": {"lmnn-lda": 3, "multi-metric": 1, "pola": 3, "kernel-lmnn": 3, "lmnn-auto": 10},
     "balance": {"kernel-lmnn": 10},
     "wine": {"kernel-lmnn": 10},
     "iris": {"kernel-lmnn": 10},

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 # Seconds between two claims on the Ctrl-C handler, which native code may have replaced.
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.002
 # SCS reads a time limit of 0 as no limit.
 SHORTEST_TIME_LIMIT = 1e-3
 # Neither solver looks at the clock as it sets up: this long after the limit, stop waiting for it.

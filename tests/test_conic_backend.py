@@ -66,6 +66,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 M = cp.Variable((45, 45), symmetric=True)
 target = np.random.default_rng(0).normal(size=(45, 45))
 problem = cp.Problem(cp.Minimize(cp.sum(cp.abs(M - target))), [M >> 0])
+backend.SCS_FINEST = 0.0  # so that the signal meets one long solve, not the start of the next
 run = backend._interruptibly
 backend._interruptibly = lambda *args: print(flush=True) or run(*args)
 try:

@@ -141,6 +141,7 @@ def _draw_gap(ax: Axes, run: Any, look: tuple[str, str]) -> None:
         marker=look[1],
         markevery=[-1],
         linestyle="-" if proved else "--",
+        drawstyle="steps-post",
     )
 
 

@@ -44,6 +44,8 @@ SHARPEN = 0.6
 # Rounds without a gain of a tenth in the gap: before float64 takes over, and before giving up.
 SINGLE_PATIENCE = 4
 PATIENCE = 25
+# A relative gain in one round below which the objective has levelled off.
+LEVEL = 1e-3
 
 
 @dataclass
@@ -63,20 +65,26 @@ def solve_alm(
     fixed_rank: bool = False,
     goal: float = 0.0,
     patience: int = PATIENCE,
+    until_level: bool = False,
 ) -> Status | None:
     """Run until the monitor is done or the gap is below `goal`.
 
     With `fixed_rank` the program is not convex: stop at a stationary point, and prove nothing.
+    With `until_level`, stop once a round gains less than LEVEL and no row is crowded.
     """
     state = _Descent(problem, start, monitor, max(goal, monitor.tol), fixed_rank)
     best, idle = np.inf, 0
     while True:
+        before = monitor.objective if state.last else np.inf
         try:
             survey = state.search()
         except OutOfTime:
             return Status.MAX_TIME
         monitor.record()
         if monitor.done or monitor.gap <= goal:
+            return None
+        level = 0 < before - monitor.objective < LEVEL * monitor.objective
+        if until_level and level and not survey.crowded:
             return None
         if fixed_rank and state.settled:
             return Status.STATIONARY

@@ -107,6 +107,15 @@ def _solve_auto(problem: LMNNProblem, start: Start, monitor: Monitor) -> Status 
         start = Start(problem.whitened(monitor.primal))
     monitor.solver = "interior-point"
     reason = _solve_interior(problem, start, monitor)
+    if reason is Status.MEMORY_BUDGET and not monitor.done:
+        # Far fewer triplets are active near the optimum, so there they may fit after all.
+        monitor.solver = "alm"
+        start = Start(problem.whitened(monitor.primal))
+        reason = solve_alm(problem, start, monitor, until_level=True)
+        if reason is not None or monitor.done:
+            return reason
+        monitor.solver = "interior-point"
+        reason = _solve_interior(problem, Start(problem.whitened(monitor.primal)), monitor)
     if monitor.done:
         return reason
     monitor.solver = "alm"

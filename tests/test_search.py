@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lmnn_reference import blobs, confirm, nearest_of_class
 
-from lmnn_sdp import solve_lmnn, solve_multi_metric_lmnn
+from lmnn_sdp import Status, solve_lmnn, solve_multi_metric_lmnn
 from lmnn_sdp.neighbors import layout
 from lmnn_sdp.neighbors.impostors import pairs_within
 from lmnn_sdp.neighbors.targets import find_targets
@@ -78,6 +78,20 @@ def test_a_solver_that_must_hold_its_triplets_names_the_budget(solver, monkeypat
     monkeypatch.setattr(problem_module, "BUDGET_TRIPLETS", 120_000)
     with pytest.warns(UserWarning, match="memory budget"):
         assert confirm(X, y, solve_lmnn(X, y, solver=solver)).status == "memory_budget"
+
+
+def test_the_interior_point_method_gets_a_second_turn_near_the_optimum(monkeypatch):
+    solve, gaps = choice._solve_interior, []
+
+    def crowded_at_first(problem, start, monitor):
+        gaps.append(monitor.gap)
+        return Status.MEMORY_BUDGET if len(gaps) == 1 else solve(problem, start, monitor)
+
+    monkeypatch.setattr(choice, "_solve_interior", crowded_at_first)
+    X, y = blobs(600, d=4)
+    result = confirm(X, y, solve_lmnn(X, y, tol=1e-8))
+    assert (result.status, result.solver) == ("optimal", "interior-point")
+    assert gaps[1] < 0.1
 
 
 def test_a_pilot_solve_leaves_the_answer_exact(monkeypatch):

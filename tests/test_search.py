@@ -85,7 +85,11 @@ def test_the_interior_point_method_gets_a_second_turn_near_the_optimum(monkeypat
 
     def crowded_at_first(problem, start, monitor):
         gaps.append(monitor.gap)
-        return Status.MEMORY_BUDGET if len(gaps) == 1 else solve(problem, start, monitor)
+        if len(gaps) > 1:
+            return solve(problem, start, monitor)
+        survey = problem.survey(start.L, 0.0)
+        monitor.offer_primal(survey.objective, survey.query.maps)
+        return Status.MEMORY_BUDGET
 
     monkeypatch.setattr(choice, "_solve_interior", crowded_at_first)
     X, y = blobs(600, d=4)

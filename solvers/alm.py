@@ -26,6 +26,9 @@ WIDEN, WIDEST = 0.15, 2.0
 FEW, MANY = 4, 30
 # First width of the hinge's rounded corner, in units of the margin.
 SMOOTHING = 0.4
+# Nearly separable classes have weights far below mu, for which that corner is too stiff. It widens
+# to this share of mu / the mean weight, up to a limit.
+SOFTEN, SOFTEST = 0.1, 20.0
 # First weight of the tether |L - L at the last search|^2, relative to the pull term.
 TETHER = 0.2
 # Relative movement of L since the last search above which the working set is stale.
@@ -108,7 +111,7 @@ class _Descent:
         self.problem, self.start, self.monitor, self.tol = problem, start, monitor, tol
         self.fixed_rank, self.L, self.counts = fixed_rank, start.L, start.counts
         self.dtype = np.dtype(np.float32 if problem.rows.compiled and tol > 1e-5 else np.float64)
-        self.widen, self.smoothing = WIDEN, SMOOTHING
+        self.widen, self.smoothing, self.sharpened = WIDEN, SMOOTHING, False
         self.tether, self.settled, self.updated = TETHER, False, start.dual is not None
         self.loss: SmoothedLoss | None = None
         self.centres: Floats = np.zeros(0)
@@ -170,8 +173,11 @@ class _Descent:
                 loss.recentre()
                 self.updated = True
                 if converged and not self.settled and rounding > 0.4 * abs(excess):
-                    self.smoothing *= SHARPEN
-                    loss.sigma = problem.mu / self.smoothing
+                    self.smoothing, self.sharpened = SHARPEN * self.smoothing, True
+                elif not (self.sharpened or survey.crowded) and weight > 0:
+                    soft = SOFTEN * problem.mu * np.count_nonzero(loss.weights) / weight
+                    self.smoothing = min(max(soft, SMOOTHING), SOFTEST)
+                loss.sigma = problem.mu / self.smoothing
             if self.settled or moved > FAR or monitor.time_left <= 0:
                 break
         self.expected = loss.loss + offset

@@ -104,22 +104,25 @@ def _solve_auto(problem: LMNNProblem, start: Start, monitor: Monitor) -> Status 
         solve_alm(problem, start, monitor, patience=HANDOVER_PATIENCE)
         if monitor.done:
             return None
-        start = Start(problem.whitened(monitor.primal))
+        start = _best_so_far(problem, monitor)
     monitor.solver = "interior-point"
     reason = _solve_interior(problem, start, monitor)
     if reason is Status.MEMORY_BUDGET and not monitor.done:
         # Far fewer triplets are active near the optimum, so there they may fit after all.
         monitor.solver = "alm"
-        start = Start(problem.whitened(monitor.primal))
-        reason = solve_alm(problem, start, monitor, until_level=True)
+        reason = solve_alm(problem, _best_so_far(problem, monitor), monitor, until_level=True)
         if reason is not None or monitor.done:
             return reason
         monitor.solver = "interior-point"
-        reason = _solve_interior(problem, Start(problem.whitened(monitor.primal)), monitor)
+        reason = _solve_interior(problem, _best_so_far(problem, monitor), monitor)
     if monitor.done:
         return reason
     monitor.solver = "alm"
-    return solve_alm(problem, Start(problem.whitened(monitor.primal)), monitor)
+    return solve_alm(problem, _best_so_far(problem, monitor), monitor)
+
+
+def _best_so_far(problem: LMNNProblem, monitor: Monitor) -> Start:
+    return Start(problem.whitened(monitor.primal))
 
 
 def _solve_interior(problem: LMNNProblem, start: Start, monitor: Monitor) -> Status | None:
@@ -130,7 +133,7 @@ def _solve_interior(problem: LMNNProblem, start: Start, monitor: Monitor) -> Sta
         solve_alm(problem, start, monitor, goal=HANDOVER_GAP, patience=HANDOVER_PATIENCE)
         if monitor.done:
             return None
-        L = problem.whitened(monitor.primal)
+        L = _best_so_far(problem, monitor).L
     usual = min(INTERIOR_PER_ROW * len(problem.rows), INTERIOR_ENTRIES // max(width**2 // 2, 40))
     solve = partial(solve_restriction, monitor=monitor)
     return solve_in_rounds(problem, L, monitor, solve, *_capacities(problem, usual, MAX_ENTRIES))

@@ -92,7 +92,7 @@ def warm(problem: LMNNProblem, warm_start: Result | ArrayLike) -> Start:
         )
     start = Start(problem.whitened(L))
     if start.L.shape[1] > start.L.shape[2]:
-        start.L = np.linalg.qr(start.L).R
+        start.L = np.asarray(np.linalg.qr(start.L, "r"))
     if (
         isinstance(warm_start, LMNNResult)
         and (L.ndim == 3 or parts == 1)

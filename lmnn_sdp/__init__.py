@@ -1,5 +1,6 @@
 """Convex metric learning, solved to a proved optimum."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from .storage import load, save
 
 __version__ = "0.1.0"
+
+# scikit-learn needs this, which refuses to load in a thread that has outlived the main one.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.process")
 
 # Loaded on first use, so that a script pays only for what it calls.
 _HOMES = {

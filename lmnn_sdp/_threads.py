@@ -1,12 +1,13 @@
 """One thread pool for all kernels, and a way to keep BLAS's own pool out of its way."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from itertools import pairwise
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -14,36 +15,99 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
+# Starting a Dask cluster sets all of these in the calling process, and leaves them.
+_DASK_LEFTOVERS = {"OMP_NUM_THREADS": "1", "MALLOC_TRIM_THRESHOLD_": "65536"}
 
-class _ProcessState:
+
+class _Pool:
+    """Daemon threads: the standard executor refuses work once the main thread has ended."""
+
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="lmnn-sdp")
-        self.lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_limit: Any = None
+        self._tasks: SimpleQueue[tuple[Future[None], Callable[[], None]]] = SimpleQueue()
+        self._lock, self._size = threading.Lock(), 0
+
+    def submit(self, work: Callable[[], None], copies: int) -> list[Future[None]]:
+        # Where no thread can start, the caller does all the work itself.
+        with self._lock, suppress(RuntimeError):
+            while self._size < copies:
+                threading.Thread(target=self._serve, name="lmnn-sdp", daemon=True).start()
+                self._size += 1
+        futures: list[Future[None]] = [Future() for _ in range(min(copies, self._size))]
+        for future in futures:
+            self._tasks.put((future, work))
+        return futures
+
+    def _serve(self) -> None:
+        while True:
+            self._run(*self._tasks.get())
+
+    @staticmethod
+    def _run(future: Future[None], work: Callable[[], None]) -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                work()
+            except BaseException as error:
+                future.set_exception(error)
+            else:
+                future.set_result(None)
 
 
-@cache
-def _state(pid: int) -> _ProcessState:
-    """Keyed by process, since neither threads nor locks survive a fork."""
-    return _ProcessState()
+class _BlasLimit:
+    """Limits belong to the process: the first thread in sets them, the last out restores them."""
+
+    def __init__(self) -> None:
+        self.lock, self.users = threading.Lock(), 0
+        self._libraries: list[Any] = []
+        self._modules = 0
+        self._found: dict[str, int] = {}
+
+    def hold(self) -> None:
+        # An import may have loaded another BLAS, such as SciPy's own.
+        if self._modules != len(sys.modules):
+            self._modules = len(sys.modules)
+            self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        for library in self._libraries:
+            if library.filepath not in self._found:
+                self._found[library.filepath] = library.get_num_threads()
+                library.set_num_threads(1)
+
+    def restore(self) -> None:
+        for library in self._libraries:
+            if library.filepath in self._found:
+                library.set_num_threads(self._found.pop(library.filepath))
 
 
-@cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+_pool, _blas = _Pool(), _BlasLimit()
+
+
+def _after_fork() -> None:
+    """Neither threads nor their locks survive a fork."""
+    global _pool, _blas
+    _blas.restore()
+    _pool, _blas = _Pool(), _BlasLimit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def n_threads() -> int:
     """The cores that this process may use, capped by OMP_NUM_THREADS (which joblib sets)."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cap = os.environ.get("OMP_NUM_THREADS", "")
+    if "distributed" in sys.modules and _DASK_LEFTOVERS.items() <= os.environ.items():
+        import psutil
+
+        # The environment at the start of this process: a Dask worker's has the cap, ours has not.
+        cap = psutil.Process().environ().get("OMP_NUM_THREADS", "")
     return max(1, min(cores or 1, int(cap))) if cap.isdigit() else cores or 1
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`function` of each item, in order. The caller works too, so Ctrl-C waits for one item."""
     pending = list(items)
+    if len(pending) < 2:
+        return [function(item) for item in pending]
     results: list[Any] = [None] * len(pending)
     queue = iter(range(len(pending)))
 
@@ -55,12 +119,13 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
             for _ in queue:  # after a failure, leave nothing for the other threads to start
                 pass
 
-    pool = _state(os.getpid()).pool
-    helpers = [pool.submit(work) for _ in range(min(n_threads(), len(pending)) - 1)]
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    helpers = _pool.submit(work, min(n_threads(), len(pending)) - 1)
+    try:
+        work()
+    finally:  # no thread may still be at work when the caller moves on, or exits
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
     return results
 
 
@@ -72,16 +137,19 @@ def slices(length: int, count: int) -> list[slice]:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """BLAS threads spin while they wait, and would take the cores from our own."""
-    state = _state(os.getpid())
-    with state.lock:
-        if state.blas_users == 0:
-            state.blas_limit = _controller().limit(limits=1, user_api="blas")
-        state.blas_users += 1
+    """BLAS threads spin while they wait, and would take the cores from our own.
+
+    Calls to scikit-learn that set limits of their own belong inside too: where two such limits
+    overlap, the later one restores the other's value for good.
+    """
+    limit = _blas
     try:
+        with limit.lock:
+            limit.users += 1
+            limit.hold()
         yield
     finally:
-        with state.lock:
-            state.blas_users -= 1
-            if state.blas_users == 0:
-                state.blas_limit.restore_original_limits()
+        with limit.lock:
+            limit.users -= 1
+            if limit.users == 0:
+                limit.restore()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_integer, check_real, encode_labels
 from lmnn_sdp.linalg import canonical
@@ -123,7 +124,8 @@ def check_partition(inputs: Inputs, partition: Any, random_state: int | None) ->
         from sklearn.cluster import KMeans
 
         count = check_integer("partition", partition, 1, n)
-        partition = KMeans(count, n_init=3, random_state=random_state).fit_predict(inputs.X)
+        with single_threaded_blas():
+            partition = KMeans(count, n_init=3, random_state=random_state).fit_predict(inputs.X)
     labels, parts = encode_labels(partition, n, "partition")
     if len(labels) * max(d * d, n // 10) > MAX_ENTRIES:
         raise ValueError(

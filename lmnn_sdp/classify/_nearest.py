@@ -3,6 +3,7 @@
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
+from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.linalg import squared_norms
 
@@ -43,7 +44,8 @@ def nearest_rows(pool: Floats, queries: Floats, k: int, search: str) -> tuple[In
         pending, step = np.flatnonzero(unsettled), max(1, BLOCK_ENTRIES // (width * d))
         for start in range(0, len(pending), step):
             block = pending[start : start + step]
-            found = index.kneighbors(centred[block], width, return_distance=False)
+            with single_threaded_blas():
+                found = index.kneighbors(centred[block], width, return_distance=False)
             exact = squared_norms(queries[block, None] - pool[found])
             order = np.lexsort((found, exact))[:, :k]
             rows[block] = np.take_along_axis(found, order, axis=1)

@@ -2,8 +2,9 @@
 
 from lmnn_sdp._types import Floats, Ints
 
+from .compiling import kernel
 from .layout import TILE_COLUMNS, TILE_ROWS
-from .simd import add_pair, kernel, lowest_bit, squared_distance, tile_hits
+from .simd import add_pair, lowest_bit, squared_distance, tile_hits
 
 HALF_TILE = TILE_ROWS // 2
 

@@ -1,14 +1,13 @@
 """Vector building blocks for the compiled kernels, as portable LLVM vector code.
 
 Numba's loop vectoriser neither keeps a tile in registers nor pays off on short rows.
-Numba's cache does not see edits to this file: after one, delete the `*.nbi` files.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, njit, types
+from numba import extending, types
 from numba.core import cgutils
 
 from .layout import LANES, TILE_COLUMNS, TILE_ROWS
@@ -18,14 +17,6 @@ _LANE = ir.IntType(32)
 
 # Numba's annotation expects callers to pass the typing context, which Numba itself supplies.
 intrinsic: Callable[..., Any] = extending.intrinsic
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, without the GIL, and cache the code where a folder is writable."""
-    try:
-        return njit(nogil=True, cache=True, error_model="numpy")(function)
-    except RuntimeError:
-        return njit(nogil=True, error_model="numpy")(function)
 
 
 class _Vectors:

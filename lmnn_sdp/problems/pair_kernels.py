@@ -3,7 +3,7 @@
 from math import sqrt
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.neighbors.simd import kernel
+from lmnn_sdp.neighbors.compiling import kernel
 
 
 @kernel

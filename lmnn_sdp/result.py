@@ -23,6 +23,7 @@ class Status(StrEnum):
     STATIONARY = "stationary"
     STALLED = "stalled"
     MEMORY_BUDGET = "memory_budget"
+    PRECISION = "precision"
 
 
 def _relative_gap(objective: float, lower_bound: float) -> float:

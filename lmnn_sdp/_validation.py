@@ -1,6 +1,9 @@
 """Checks of the arrays and settings that callers pass."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,12 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from ._limits import check_memory
 from ._types import Floats, Ints
+from .rounding import typical_row
 
 # A sparse X is made dense; past this many entries (4 GB) that is refused.
 MAX_DENSE_ENTRIES = 500_000_000
 # Every solver holds d x d matrices and takes their eigenvalues.
 MAX_FEATURES = 5_000
+# Squared distances between rows must stay finite, and above the smallest float.
+LARGEST_RANGE = 1e100
+# A cell this many times its column's typical deviation from the median is far out.
+FAR_OUT = 1e4
+
+_callers_rows = ContextVar("callers_rows", default=True)
 
 
 def check_features(X: Any, n_features: int | None = None) -> Floats:
@@ -25,6 +36,8 @@ def check_features(X: Any, n_features: int | None = None) -> Floats:
                 f"X has shape {X.shape}, above the limit of {MAX_DENSE_ENTRIES:,} entries once "
                 "dense. Reduce its columns first, for example with TruncatedSVD."
             )
+        what, advice = f"X of shape {X.shape}, once dense,", "Reduce it with TruncatedSVD."
+        check_memory(2 * X.shape[0] * X.shape[-1], what, advice)
         X = X.toarray()
     try:
         if np.iscomplexobj(X):
@@ -46,12 +59,65 @@ def check_features(X: Any, n_features: int | None = None) -> Floats:
     return array
 
 
-def check_width(X: Floats) -> None:
-    """Refuse more features than a full metric can hold."""
-    if X.shape[1] > MAX_FEATURES:
+def check_width(X: Any) -> None:
+    """Refuse more features than a full metric can hold. X may be sparse, or not yet an array."""
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) == 2 and shape[1] > MAX_FEATURES:
         raise ValueError(
-            f"X has {X.shape[1]:,} features, above the limit of {MAX_FEATURES:,}. "
+            f"X has {shape[1]:,} features, above the limit of {MAX_FEATURES:,}. "
             "Reduce them first, for example with PCA or TruncatedSVD."
+        )
+
+
+def check_training_rows(X: Any, largest_range: float = LARGEST_RANGE) -> Floats:
+    """As `check_features`, for the rows of a program. Warns of rows that lie far out."""
+    check_width(X)
+    rows = check_features(X)
+    check_width(rows)
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    ranges = 2 * np.minimum(high / 2 - low / 2, np.finfo(float).max / 2)
+    extreme = (ranges > largest_range) | ((ranges > 0) & (ranges < 1 / LARGEST_RANGE))
+    if extreme.any():
+        raise ValueError(
+            f"Column {extreme.argmax()} of X spans {ranges[extreme.argmax()]:.1e}, too "
+            "extreme to square in float64. Rescale it."
+        )
+    if _callers_rows.get():
+        _warn_of_far_rows(rows, low, high)
+    return rows
+
+
+@contextmanager
+def derived_from(X: Floats | None) -> Iterator[None]:
+    """Warn of the far rows of the caller's X, and while open of none in what is made from it."""
+    if X is not None and _callers_rows.get():
+        _warn_of_far_rows(X, X.min(axis=0), X.max(axis=0))
+    token = _callers_rows.set(False)
+    try:
+        yield
+    finally:
+        _callers_rows.reset(token)
+
+
+def _warn_of_far_rows(X: Floats, low: Floats, high: Floats) -> None:
+    centre = typical_row(X)
+    deviations = np.abs(X[:: 1 + len(X) // 200] - centre)
+    # Most cells of a sparse column equal its median, and say nothing of its scale.
+    counts, ordered = np.count_nonzero(deviations, axis=0), np.sort(deviations, axis=0)
+    spread = ordered[len(ordered) - 1 - counts // 2, np.arange(X.shape[1])]
+    typical = float(np.median(np.linalg.norm(deviations, axis=1)))
+    limit = np.maximum(FAR_OUT * spread, 2 * typical)
+    columns = np.flatnonzero((np.maximum(high - centre, centre - low) > limit) & (counts > 1))
+    if len(columns):
+        far = np.abs(X[:, columns] - centre[columns]) > limit[columns]
+        rows = np.flatnonzero(far.any(axis=1))
+        column, more = columns[far[rows[0]].argmax()], len(rows) - 1
+        others = f", as do {more:,} more ({rows[1:6].tolist()}{'...' * (more > 5)})" * (more > 0)
+        warnings.warn(
+            f"X's row {rows[0]} lies far out{others}: it has {X[rows[0], column]:g} in column "
+            f"{column}, whose median is {centre[column]:g}. If that stands for a missing value, "
+            "drop or fill it, since the metric bends to such a row.",
+            stacklevel=6,
         )
 
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from ._threads import n_threads, parallel_map, slices
 from ._types import Floats
 
-# Eigenvalues below this share of the largest are rounding noise, once columns share a scale.
-NULL_RATIO = 1e-11
+# Multiplications below which a product is quicker than waking a thread.
+SMALL_PRODUCT = 2_000_000
 
 
 def squared_norms(V: Floats) -> Floats:
@@ -24,11 +25,25 @@ def column_spread(X: Floats) -> Floats:
     return np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
 
 
-def whiten(P: Floats) -> tuple[Floats, Floats]:
-    """W with W'PW = I on the range of the PSD matrix P, and an orthonormal basis of the rest."""
-    values, vectors = np.linalg.eigh(P)
-    kept = values > NULL_RATIO * values.max(initial=0.0)
-    return vectors[:, kept] / np.sqrt(values[kept]), vectors[:, ~kept]
+def product(X: Floats, B: Floats) -> Floats:
+    """X @ B for a tall X, on all threads."""
+    if X.size * B.shape[1] < SMALL_PRODUCT:
+        return X @ B
+    Z = np.empty((len(X), B.shape[1]), np.result_type(X, B))
+    parallel_map(lambda rows: np.matmul(X[rows], B, out=Z[rows]), slices(len(X), n_threads()))
+    return Z
+
+
+def cross_product(A: Floats, B: Floats) -> Floats:
+    """A' @ B for tall A and B, on all threads."""
+    if A.size * B.shape[1] < SMALL_PRODUCT:
+        return A.T @ B
+    return np.sum(parallel_map(lambda rows: A[rows].T @ B[rows], slices(len(A), n_threads())), 0)
+
+
+def triangle(A: Floats) -> Floats:
+    """An upper triangular R with R'R = A'A."""
+    return np.asarray(np.linalg.qr(A, "r"))
 
 
 def canonical(L: Floats, X: Floats) -> Floats:
@@ -44,6 +59,12 @@ def canonical(L: Floats, X: Floats) -> Floats:
     Z = Z @ rotation
     signs = np.where(Z.max(axis=0) >= -Z.min(axis=0), 1.0, -1.0)
     return (rotation * signs).T @ L
+
+
+def widest_columns(X: Floats, limit: int = 500) -> Floats:
+    """A map that costs no time: the Euclidean metric, on the columns of most variance."""
+    order = np.argsort(-X[:: 1 + len(X) // 2000].var(axis=0), kind="stable")[:limit]
+    return (order[:, None] == np.arange(X.shape[1])).astype(np.float64)
 
 
 class Svec:

@@ -8,6 +8,8 @@ triangle of each metric, row by row, then one slack xi_t a triplet, and c'x is t
     last block, diagonal   xi_t                       >= 0
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from itertools import product
@@ -80,7 +82,7 @@ def export_sdpa(
         listed = _checked(np.asarray(triplets), problem)
         _check_size(len(listed), X, parts)
     with atomic_path(path) as scratch, scratch.open("w", encoding="ascii", newline="\n") as file:
-        file.writelines(_lines(X, parts, problem.P, inputs.mu, listed))
+        file.writelines(_lines(X, parts, problem.pull_term.matrices(), inputs.mu, listed))
     return listed
 
 
@@ -110,7 +112,7 @@ def _checked(triplets: np.ndarray, problem: LMNNProblem) -> Ints:
             "triplets must be one or more rows of three row indices, "
             f"not {triplets.dtype} of shape {triplets.shape}."
         )
-    problem.lower_bound(triplets, np.zeros(len(triplets)))  # Raises on a false triplet.
+    problem.check_triplets(triplets)
     return triplets
 
 

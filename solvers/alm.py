@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lmnn_sdp._limits import afford
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.problems.lmnn import LMNNProblem, Survey
-from lmnn_sdp.problems.survey import OutOfTime
 from lmnn_sdp.problems.working_set import PairList
 from lmnn_sdp.result import Status, TripletDual
 
@@ -49,6 +49,8 @@ SINGLE_PATIENCE = 4
 PATIENCE = 25
 # A relative gain in one round below which the objective has levelled off.
 LEVEL = 1e-3
+# Operations before a descent's first step, in units of the width cubed.
+DESCENT_WORK = 100
 
 
 @dataclass
@@ -79,10 +81,7 @@ def solve_alm(
     best, idle = np.inf, 0
     while True:
         before = monitor.objective if state.last else np.inf
-        try:
-            survey = state.search()
-        except OutOfTime:
-            return Status.MAX_TIME
+        survey = state.search()
         monitor.record()
         if monitor.done or monitor.gap <= goal:
             return None
@@ -188,6 +187,7 @@ class _Descent:
 
     def _minimise(self, loss: SmoothedLoss, S: Floats) -> tuple[float, bool, float]:
         """One descent. Returns L's relative movement, whether it converged, and |gradient|."""
+        afford(DESCENT_WORK * S.size * S.shape[1])
         factor = Factor(self.L, S, estimate_curvature(loss), self.tether, self.fixed_rank)
         anchor, tether = factor.L, self.tether
 

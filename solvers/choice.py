@@ -1,16 +1,18 @@
 """Which algorithm runs for a `solver=` name, from which start, and up to what size."""
 
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
+from lmnn_sdp._limits import OutOfTime
 from lmnn_sdp.problems.lmnn import LMNNProblem
 from lmnn_sdp.result import Status, TripletDual
 
 from .alm import Start, solve_alm
 from .monitor import Monitor
 from .rounds import solve_in_rounds
-from .start import first_metric
+from .start import first_metric, rescaled
 from .subgradient import solve_subgradient
 
 OWN_SOLVERS = ("auto", "alm", "interior-point", "subgradient")
@@ -79,6 +81,8 @@ def run_solver(
     parts, _, width = problem.W.shape
     if problem.mu == 0:
         start = Start(np.zeros((parts, 1, width)))
+    elif start is not None:
+        start.L = rescaled(problem, start.L, monitor)
     start = start or _cold_start(problem, solver, monitor)
     if solver == "auto":
         return _solve_auto(problem, start, monitor)
@@ -152,11 +156,15 @@ def _capacities(problem: LMNNProblem, usual: int, entries: int) -> tuple[float, 
 def _cold_start(problem: LMNNProblem, solver: str, monitor: Monitor) -> Start:
     L, width = first_metric(problem), problem.W.shape[2]
     step = len(problem.rows) // max(PILOT_ROWS, 20 * width**2)
-    if step < 5 or solver == "subgradient":
+    if step < 5 or len(L) > 1 or solver == "subgradient":
         return Start(L)
     pilot, stage = problem.sampled(step), monitor.stage(tol=2e-3, max_iter=12)
     stage.offer_dual(0.0, None)
-    solve_alm(pilot, Start(L / np.sqrt(step)), stage)
-    counts = pilot.survey(pilot.whitened(stage.primal), 0.15).counts
+    with suppress(OutOfTime):
+        solve_alm(pilot, Start(L / np.sqrt(step)), stage)
+    if stage.primal is None:
+        return Start(L)
+    problem.last_tried = stage.primal
+    counts = pilot.survey(pilot.whitened(stage.primal), 0.15, seconds=monitor.search_seconds).counts
     typical = np.full(len(counts), int(counts[::step].mean()))
     return Start(problem.whitened(stage.primal), counts=typical)

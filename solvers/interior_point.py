@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+from lmnn_sdp._limits import afford
 from lmnn_sdp._threads import parallel_map, slices
 from lmnn_sdp._types import Floats
 from lmnn_sdp.linalg import Svec
@@ -60,6 +61,7 @@ def solve_restriction(
         exhausted = np.vdot(point.primal, point.dual) < 1e-15 * max(upper, 1)
         if upper - lower <= enough or exhausted or monitor.time_left <= 0:
             break
+        afford((len(A) + 6 * A.shape[1]) * A.shape[1] ** 2)
         try:
             point = _step(svec, A, caps, point)
         except np.linalg.LinAlgError:

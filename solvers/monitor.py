@@ -4,28 +4,48 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from lmnn_sdp._limits import GRACE_SECONDS, OutOfTime, seconds_for, time_limit
 from lmnn_sdp._validation import check_integer, check_real
 from lmnn_sdp.result import Interrupted, Record, Result, Status, _relative_gap
+from lmnn_sdp.rounding import Rounded
 
 R = TypeVar("R", bound=Result)
 
 # Seconds before `verbose=None` shows progress: quick fits stay silent.
 QUIET_SECONDS = 2.0
+# Seconds of the last check that may fall after `max_time`.
+CHECK_SECONDS = 1.0
+# A solver that stalls while rounding takes this share of `tol` has stalled on that.
+ROUNDING_SHARE = 0.1
 
 _ADVICE = {
     Status.MAX_ITER: "reached max_iter",
     Status.MAX_TIME: "reached max_time",
     Status.STALLED: "can make no more progress",
     Status.MEMORY_BUDGET: "has more active constraints than its memory budget holds, and stopped",
+    Status.PRECISION: "met the limit of what float64 can prove for these data",
 }
 
 
+@dataclass(frozen=True)
+class Answer(Generic[R]):
+    """The two numbers, recomputed from the very map and dual that `build` puts in the result.
+
+    `build` is handed every field of `Result` but `L` and `dual`.
+    """
+
+    objective: Rounded
+    lower_bound: Rounded
+    build: Callable[..., R]
+
+
 class Monitor:
-    """Solvers report values computed by their problem; the monitor alone grants "optimal".
+    """Solvers offer points with their values; the monitor alone grants "optimal", after a check.
 
     The best primal point and the best dual point are kept apart, and may come from different
     iterations. Solvers must not change a point after offering it.
@@ -47,6 +67,9 @@ class Monitor:
         self.history: list[Record] = []
         self._started = time.perf_counter()
         self._bar: Any = None
+        self._check: Callable[[Any, Any], Answer[Any]] | None = None
+        self._answer: Answer[Any] | None = None
+        self._shortfall = 0.0
 
     @property
     def elapsed(self) -> float:
@@ -58,8 +81,9 @@ class Monitor:
 
     @property
     def search_seconds(self) -> float:
-        """How long a search may take. The first must finish, and one may just overrun."""
-        return np.inf if self.primal is None else max(self.time_left, 0) + 0.05 * self.max_time
+        """How long a search may take. One may just overrun, and the first somewhat more."""
+        overrun = GRACE_SECONDS if self.primal is None else min(0.05 * self.max_time, GRACE_SECONDS)
+        return self.time_left + overrun
 
     @property
     def gap(self) -> float:
@@ -70,19 +94,25 @@ class Monitor:
         """Whether to stop. The first record is the start, and does not count as an iteration."""
         return self._limit() is not None
 
-    def stage(self, tol: float, max_iter: float = np.inf) -> "Monitor":
-        """A silent monitor, on the same clock, for a preliminary problem."""
+    def stage(self, tol: float, max_iter: float = np.inf, share: float = 0.5) -> "Monitor":
+        """A silent monitor for a preliminary problem, with a `share` of the time. No check runs."""
         stage = Monitor(tol, None, None, False)
-        stage.max_iter, stage.max_time = min(max_iter, self.max_iter), self.time_left
+        stage.max_iter, stage.max_time = min(max_iter, self.max_iter), share * self.time_left
+        stage.max_time = min(stage.max_time, self.time_left)
         return stage
+
+    def reserve(self, work: float) -> None:
+        """Stop early enough for a last check of that many operations."""
+        if self.max_time < np.inf:
+            self.max_time -= max(seconds_for(work) - CHECK_SECONDS, 0)
 
     def offer_primal(self, objective: float, primal: Any) -> None:
         if objective < self.objective:
-            self.objective, self.primal = float(objective), primal
+            self.objective, self.primal, self._answer = float(objective), primal, None
 
     def offer_dual(self, lower_bound: float, dual: Any) -> None:
         if lower_bound > self.lower_bound:
-            self.lower_bound, self.dual = float(lower_bound), dual
+            self.lower_bound, self.dual, self._answer = float(lower_bound), dual, None
 
     def record(self) -> None:
         """End an iteration."""
@@ -93,23 +123,35 @@ class Monitor:
         elif self.verbose is None and row.time > QUIET_SECONDS:
             self._show_progress(row)
 
-    def run(self, solver: str, solve: Callable[[], Status | None], build: Callable[..., R]) -> R:
-        """Run `solve`, then make the result.
+    def run(
+        self,
+        solver: str,
+        solve: Callable[[], Status | None],
+        check: Callable[[Any, Any], Answer[R]],
+    ) -> R:
+        """Run `solve`, which may return why it gave up, then make the result.
 
-        `solve` may return why it gave up. `build(primal, dual, **fields)` turns the best points
-        into a result, and is handed every field of `Result` but `L` and `dual`.
+        `check(primal, dual)` judges the best points. Either is None if time ran out before one.
         """
-        self.solver = solver
+        self.solver, self._check = solver, check
         try:
-            reason = solve()
+            with time_limit(lambda: self.time_left):
+                reason = solve()
+                reason = self._limit() or reason or Status.STALLED
+        except OutOfTime:
+            reason = Status.MAX_TIME
+        except MemoryError:
+            if self.primal is None:
+                raise
+            reason = Status.MEMORY_BUDGET
         except KeyboardInterrupt:
             if self.primal is None or self.dual is None:
                 raise
-            raise Interrupted(self._result(Status.INTERRUPTED, build)) from None
+            raise Interrupted(self._result(Status.INTERRUPTED)) from None
         finally:
             if self._bar is not None:
                 self._bar.close()
-        result = self._result(self._limit() or reason or Status.STALLED, build)
+        result: R = self._result(reason)
         if result.status in _ADVICE:
             from sklearn.exceptions import ConvergenceWarning
 
@@ -117,29 +159,73 @@ class Monitor:
                 f"Solver {solver!r} {_ADVICE[result.status]} at gap {result.gap:.2g}, above "
                 f"tol={self.tol:g}. The result is the best metric found.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return result
 
     def _limit(self) -> Status | None:
+        if self.gap <= self.tol and self._check is not None:
+            self._checked()
         if self.gap <= self.tol:
             return Status.OPTIMAL
+        # Further steps help only if the check took away less than all of `tol`.
+        if self._shortfall >= self.tol:
+            return Status.PRECISION
         if len(self.history) > self.max_iter:
             return Status.MAX_ITER
         return Status.MAX_TIME if self.time_left <= 0 else None
 
-    def _result(self, status: Status, build: Callable[..., R]) -> R:
-        return build(
-            self.primal,
-            self.dual,
+    def _checked(self) -> Answer[Any]:
+        """Replace the offered values by those that the best points really have."""
+        if self._answer is None:
+            assert self._check is not None
+            claimed = self.gap
+            with time_limit(lambda: np.inf):
+                answer = self._check(self.primal, self.dual)
+            objective, bound = answer.objective.value, answer.lower_bound.value
+            if not bound <= objective:
+                raise RuntimeError(
+                    f"Internal error: the lower bound {bound:.10g} lies above the objective "
+                    f"{objective:.10g}, so nothing is proved. Please report this."
+                )
+            self.objective, self.lower_bound, self._answer = objective, bound, answer
+            if claimed <= self.tol:
+                self._shortfall = min(self.gap - claimed, self._rounding(answer))
+        return self._answer
+
+    def _rounding(self, answer: Answer[Any]) -> float:
+        """The part of the gap that is an allowance for rounding."""
+        allowance = answer.objective.allowance + answer.lower_bound.allowance
+        return allowance / max(abs(answer.objective.value), 1.0)
+
+    def _result(self, status: Status) -> Any:
+        answer = self._checked()
+        gap = _relative_gap(self.objective, self.lower_bound)
+        if gap <= self.tol:
+            status = Status.OPTIMAL
+        elif status is Status.STALLED and self._rounding(answer) > ROUNDING_SHARE * self.tol:
+            status = Status.PRECISION
+        return answer.build(
             objective=self.objective,
             lower_bound=self.lower_bound,
-            status=Status.OPTIMAL if self.gap <= self.tol else status,
+            status=status,
             solver=self.solver,
             tol=self.tol,
             time=self.elapsed,
-            history=tuple(self.history),
+            history=self._checked_history(),
         )
+
+    def _checked_history(self) -> tuple[Record, ...]:
+        """It ends at the checked values, and claims nothing better on the way."""
+        rows = self.history or [Record(0, self.elapsed, 0, 0, 0)]
+        objective, bound = self.objective, self.lower_bound
+        checked: list[Record] = []
+        for row in reversed(rows):
+            if checked:
+                objective, bound = max(objective, row.objective), min(bound, row.lower_bound)
+            gap = _relative_gap(objective, bound) if objective < np.inf else np.inf
+            checked.append(Record(row.iteration, row.time, objective, bound, gap))
+        return tuple(reversed(checked))
 
     def _print_row(self, row: Record) -> None:
         if row.iteration == 0:

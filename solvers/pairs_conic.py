@@ -52,11 +52,11 @@ def solve_mmc(problem: mmc.MMCProblem, monitor: Monitor) -> Status | None:
 
 
 def solve_pola(problem: pola.POLAProblem, monitor: Monitor) -> Status | None:
-    whitening = pola.Whitening(problem, problem.C * len(problem.pairs))
-    model = pola.build_model(problem, whitening)
+    scaling = pola.Scaling(problem, problem.C * len(problem.pairs))
+    model = pola.build_model(problem, scaling)
 
     def offer() -> None:
-        L = psd_factor(np.asarray(model.M.value)) @ whitening.basis.T
+        L = psd_factor(np.asarray(model.M.value)) @ scaling.basis.T
         primal = problem.rescaled(L, max(float(np.asarray(model.threshold.value)), 1.0))
         monitor.offer_primal(problem.objective(*primal), primal)
         weights = problem.best_multiple(model.constraints[0].dual_value)

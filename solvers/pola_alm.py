@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
+from lmnn_sdp._limits import OutOfTime, afford, time_limit
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.linalg import NULL_RATIO, psd_factor
+from lmnn_sdp.linalg import psd_factor
 from lmnn_sdp.problems.pair_operator import pair_operator
-from lmnn_sdp.problems.pola import POLAProblem, Whitening
+from lmnn_sdp.problems.pola import NEGLIGIBLE, POLAProblem, Scaling
 from lmnn_sdp.result import Status
 
 from .monitor import Monitor
@@ -67,13 +68,16 @@ class _Subproblem:
 
     def __init__(self, problem: POLAProblem, state: _State, penalty: float, slack: float) -> None:
         self.problem, self.weights, self.penalty = problem, state.weights, penalty
-        self.d = problem.X.shape[1]
+        self.d = len(problem.axes.variances)
         n_curved = len(self.on_margin(state.weights)) if state.weights.any() else len(state.weights)
         stiffness = penalty * max(n_curved, self.d)
-        whitening = Whitening(problem, stiffness)
-        self.rows, self.basis = whitening.rows, whitening.basis
+        scaling = Scaling(problem, stiffness)
+        self.rows, self.basis = scaling.rows, scaling.basis
+        # One pass over the pairs, and one eigendecomposition.
+        self.work = self.d**2 * (2 * min(len(problem.pairs), 2 * len(self.rows)) + 16 * self.d)
+        afford(2 * self.work)
         self.operator = pair_operator(self.rows, problem.pairs)
-        self.ridge = np.append(whitening.ridge, 1.0)
+        self.ridge = np.append(scaling.ridge, 1.0)
         self.units = np.sqrt(self.ridge)
         self.start, self.cone = state.point / self.units, state.cone * self.units
         self.cone_penalty = np.full_like(self.ridge, CONE_BALANCE * stiffness)
@@ -98,6 +102,7 @@ class _Subproblem:
         return scatter * cost / max(scatter @ self.start, pull.sum(), cost / MAX_REWARD)
 
     def at(self, point: Floats, violations: Floats | None = None) -> _Trial:
+        afford(self.work)
         if violations is None:
             distances = self.operator.distances(self.matrix(point))
             violations = self.problem.violations(distances, 1 + point[-1])
@@ -138,6 +143,7 @@ class _Subproblem:
         diagonal = self.cone_penalty * slopes + 1e-6 * self.penalty
 
         def hessian_times(step: Floats) -> Floats:
+            afford(self.work)
             self.cg_steps += 1
             N = self.matrix(step)
             changes = penalty * (operator.distances(N) - step[-1])
@@ -188,12 +194,12 @@ def solve(
     problem: POLAProblem, monitor: Monitor, start: tuple[Floats, float, Floats]
 ) -> Status | None:
     """`start` holds L, the threshold and the weights."""
-    variances, axes = problem.principal_axes
-    K = start[0] @ axes
-    state = _State(np.append(K.T @ K, start[1] - 1), start[2], np.zeros(axes.size + 1))
+    variances, size = problem.axes.variances, len(problem.axes.variances) ** 2
+    K = start[0] @ problem.axes.directions
+    state = _State(np.append(K.T @ K, start[1] - 1), start[2], np.zeros(size + 1))
     penalty = FIRST_PENALTY_OF_C * problem.C
     # Few pairs for each unknown can often all be satisfied, by weights far below C.
-    if len(problem.pairs) < MANY_PAIRS_EACH * axes.size / 2:
+    if len(problem.pairs) < MANY_PAIRS_EACH * size / 2:
         penalty = 1 / max(variances.sum() ** 2 / FIRST_PENALTY, 1 / penalty)
     best_gap, idle = np.inf, 0
     while not monitor.done:
@@ -218,21 +224,30 @@ def _allowance(monitor: Monitor) -> float:
 
 def _minimise(subproblem: _Subproblem, monitor: Monitor) -> tuple[_Trial, bool]:
     """The end of one subproblem, and whether it was solved before the limit on steps."""
-    problem, trial = subproblem.problem, subproblem.at(subproblem.start)
+    trial = subproblem.at(subproblem.start)
     for step in range(1, MAX_NEWTON_STEPS + 1):
-        gradient = subproblem.gradient(trial)
-        direction = subproblem.newton_direction(trial, gradient)
-        slope = float(gradient @ direction)
-        if slope < 0:
-            trial = subproblem.line_search(trial, direction, slope)
+        try:
+            gradient = subproblem.gradient(trial)
+            direction = subproblem.newton_direction(trial, gradient)
+            slope = float(gradient @ direction)
+            if slope < 0:
+                trial = subproblem.line_search(trial, direction, slope)
+        except OutOfTime:
+            with time_limit(lambda: np.inf):
+                _offer(subproblem, trial, monitor)
+            raise
         solved = -slope <= INNER_SHARE * subproblem.multiplier_gain(trial)
         if solved or step == MAX_NEWTON_STEPS or monitor.done:
-            K = psd_factor(subproblem.matrix(trial.point), NULL_RATIO)
-            primal = problem.rescaled(K @ subproblem.basis.T, 1 + max(trial.point[-1], 0))
-            monitor.offer_primal(problem.objective(*primal), primal)
-            monitor.offer_dual(problem.lower_bound(trial.weights), trial.weights)
+            _offer(subproblem, trial, monitor)
             # Once the multipliers are good enough, only more exact steps can close the gap.
             shortfall = monitor.objective - subproblem.dual_estimate(trial)
             if monitor.done or shortfall > _allowance(monitor) / 2:
                 break
     return trial, solved
+
+
+def _offer(subproblem: _Subproblem, trial: _Trial, monitor: Monitor) -> None:
+    problem, K = subproblem.problem, psd_factor(subproblem.matrix(trial.point), NEGLIGIBLE)
+    primal = problem.rescaled(K @ subproblem.basis.T, 1 + max(trial.point[-1], 0))
+    monitor.offer_primal(problem.objective(*primal), primal)
+    monitor.offer_dual(problem.lower_bound(trial.weights), trial.weights)

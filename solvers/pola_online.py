@@ -8,16 +8,16 @@ import numpy as np
 from scipy.linalg import eigh
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.linalg import NULL_RATIO, psd_factor
-from lmnn_sdp.problems.pola import POLAProblem
+from lmnn_sdp.linalg import psd_factor
+from lmnn_sdp.problems.pola import NEGLIGIBLE, POLAProblem
 from lmnn_sdp.result import Status
 
 from .monitor import Monitor
 
 # Passes over the pairs when `max_iter` is not given.
 DEFAULT_PASSES = 10
-# Pairs between two looks at the clock.
-PAIRS_PER_CHECK = 100
+# Pairs between two looks at the clock, at most, and the operations that they may take.
+PAIRS_PER_CHECK, WORK_PER_CHECK = 100, 1e9
 
 
 def update(
@@ -47,17 +47,20 @@ def solve(
     random: np.random.RandomState,
 ) -> Status | None:
     """One iteration is a pass in random order. A pair's weight is the sum of its steps."""
-    M, threshold, weights = start[0].T @ start[0], start[1], start[2].copy()
+    axes = problem.axes
+    K = start[0] @ axes.directions
+    M, threshold, weights = K.T @ K, start[1], start[2].copy()
+    step = int(np.clip(WORK_PER_CHECK / len(M) ** 3, 1, PAIRS_PER_CHECK))
     while not monitor.done:
         order = random.permutation(len(problem.pairs))
-        for first in range(0, len(order), PAIRS_PER_CHECK):
-            batch = order[first : first + PAIRS_PER_CHECK]
+        for first in range(0, len(order), step):
+            batch = order[first : first + step]
             pairs, signs = problem.pairs[batch], problem.signs[batch]
-            threshold, steps = update(M, threshold, problem.X, pairs, signs, problem.C)
+            threshold, steps = update(M, threshold, axes.rows, pairs, signs, problem.C)
             weights[batch] += steps
             if monitor.done:
                 break
-        primal = psd_factor(M, NULL_RATIO), threshold
+        primal = psd_factor(M, NEGLIGIBLE) @ axes.directions.T, threshold
         monitor.offer_primal(problem.objective(*primal), primal)
         proof = problem.best_multiple(weights)
         monitor.offer_dual(problem.lower_bound(proof), proof)

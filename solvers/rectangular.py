@@ -15,20 +15,22 @@ def solve_rectangular(
     problem: LMNNProblem, solver: str, start: Start | None, monitor: Monitor, rank: int
 ) -> Status | None:
     """The SDP's bound holds for maps of any rank, so it is this program's bound too."""
-    square, X = monitor.stage(monitor.tol), problem.rows.centred
+    square, X = monitor.stage(monitor.tol, share=1.0), problem.rows.centred
     square.solver = solver
     try:
         reason = run_solver(problem, solver, start, square)
     finally:  # after Ctrl-C too, the best answer must respect the rank
         if square.primal is not None:
-            L = canonical(square.primal[0], X)[:rank]
+            L = canonical(square.primal[0], X.values)[:rank]
             monitor.solver = square.solver
             monitor.offer_dual(square.lower_bound, square.dual)
-            monitor.offer_primal(problem.objective(L), L[None])
+            problem.last_tried = L[None]
+            seconds = monitor.search_seconds
+            monitor.offer_primal(problem.checked_objective(L, seconds=seconds).value, L[None])
     if monitor.done or square.primal[0].any(axis=1).sum() <= rank:
         monitor.record()
         return Status.MAX_ITER if len(square.history) > square.max_iter else reason
     free = problem.with_null_space()
-    first = np.linalg.lstsq(X @ free.W[0], X @ L.T)[0].T
+    first = np.linalg.lstsq(X.times(free.W[0]), X.times(L.T))[0].T
     reason = solve_alm(free, Start(first[None]), monitor, fixed_rank=True, patience=6)
     return Status.STATIONARY if reason is Status.STALLED else reason

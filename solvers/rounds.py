@@ -13,7 +13,6 @@ from lmnn_sdp._types import Floats
 from lmnn_sdp.linalg import psd_factor
 from lmnn_sdp.problems.lmnn import LMNNProblem
 from lmnn_sdp.problems.restriction import Restriction
-from lmnn_sdp.problems.survey import OutOfTime
 from lmnn_sdp.problems.working_set import PairList, WorkingSet
 from lmnn_sdp.result import Status
 
@@ -45,11 +44,8 @@ def solve_in_rounds(
     weights: Floats = np.zeros(0)
     accuracy, least_gap, idle = monitor.tol / 10, np.inf, 0
     while True:
-        try:
-            also = weighted(pairs, weights, problem.mu)
-            survey = problem.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
-        except OutOfTime:
-            return Status.MAX_TIME
+        also = weighted(pairs, weights, problem.mu)
+        survey = problem.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
         monitor.offer_primal(survey.objective, survey.query.maps)
         monitor.record()
         if monitor.done:

@@ -7,10 +7,10 @@ running average of mu x (triplet is active) serves as the dual weights.
 
 import numpy as np
 
+from lmnn_sdp._limits import afford
 from lmnn_sdp._types import Floats
 from lmnn_sdp.linalg import psd_factor
 from lmnn_sdp.problems.lmnn import LMNNProblem
-from lmnn_sdp.problems.survey import OutOfTime
 from lmnn_sdp.problems.working_set import WorkingSet
 from lmnn_sdp.result import Status
 
@@ -36,11 +36,8 @@ def solve_subgradient(problem: LMNNProblem, L: Floats, monitor: Monitor) -> Stat
     step, best_L = 0.0, L
     least_gap, idle = np.inf, 0
     while True:
-        try:
-            also = weighted(pairs, average, problem.mu)
-            survey = problem.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
-        except OutOfTime:
-            return Status.MAX_TIME
+        also = weighted(pairs, average, problem.mu)
+        survey = problem.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
         if survey.objective <= monitor.objective:
             best_L = L
         monitor.offer_primal(survey.objective, survey.query.maps)
@@ -74,6 +71,7 @@ def _descend(
     gradient = np.eye(L.shape[2]) - pairs.gram(mu * active)
     times_active = np.zeros(active.shape)
     for _ in range(STEPS_PER_SEARCH):
+        afford(20 * gradient.size * L.shape[2])
         M = L.swapaxes(1, 2) @ L
         if step == 0:
             size, slope = (max(float(np.linalg.norm(A)), 1) for A in (M, gradient))

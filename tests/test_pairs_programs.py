@@ -121,7 +121,9 @@ def test_the_tiled_pass_matches_the_listed_one_on_any_threads(
     for one, two, expected in zip(*sweeps, pair_sweep.sweep(X, Z, listed), strict=True):
         np.testing.assert_array_equal(one, two)
         np.testing.assert_allclose(one, expected, atol=1e-8 * np.abs(expected).max())
-    np.testing.assert_allclose(tiled.scatters(X), listed.scatters(X), atol=1e-8)
+    for similar_only in (False, True):
+        one, two = (pairs.scatter(similar_only).matrix(X) for pairs in (tiled, listed))
+        np.testing.assert_allclose(one, two, atol=1e-8)
 
 
 @pytest.mark.parametrize("operator", [DifferenceOperator, GramOperator, LaplacianOperator])

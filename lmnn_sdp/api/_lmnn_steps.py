@@ -1,32 +1,36 @@
 """The steps that single- and multi-metric LMNN share, from arguments to result fields."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lmnn_sdp._limits import GRACE_SECONDS, OutOfTime
 from lmnn_sdp._threads import single_threaded_blas
-from lmnn_sdp._types import Ints
+from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import (
     check_classes,
-    check_features,
     check_integer,
     check_real,
-    check_width,
+    check_training_rows,
     warn_of_small_classes,
 )
+from lmnn_sdp.linalg import canonical, triangle, widest_columns
 from lmnn_sdp.neighbors.impostors import SEARCHES
 from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.neighbors.targets import targets_of
 from lmnn_sdp.problems.lmnn import LMNNProblem, Proof
 from lmnn_sdp.result import LMNNResult, Result, TripletDual
 from lmnn_sdp.solvers.alm import Start
+from lmnn_sdp.solvers.choice import check_size
+from lmnn_sdp.solvers.factor import stack_maps
+from lmnn_sdp.solvers.monitor import Answer, Monitor
 
-# Squared distances between rows must stay finite, and above the smallest float.
-LARGEST_VALUE = 1e100
+R = TypeVar("R", bound=Result)
 
 
 class Inputs:
@@ -41,15 +45,7 @@ class Inputs:
         regularization: float,
         targets: ArrayLike | None,
     ) -> None:
-        self.X = check_features(X)
-        check_width(self.X)
-        ranges = np.ptp(self.X, axis=0)
-        extreme = (ranges > LARGEST_VALUE) | ((ranges > 0) & (ranges < 1 / LARGEST_VALUE))
-        if extreme.any():
-            raise ValueError(
-                f"Column {extreme.argmax()} of X spans {ranges[extreme.argmax()]:.1e}, too "
-                "extreme to square in float64. Rescale it."
-            )
+        self.X = check_training_rows(X)
         self.classes, self.codes = check_classes(y, len(self.X))
         self.k = check_integer("n_neighbors", n_neighbors, 1)
         # At mu = 1 nothing pulls, and the infimum need not be attained.
@@ -80,9 +76,9 @@ class Inputs:
                     yield rows
 
 
-def warm(problem: LMNNProblem, warm_start: Result | ArrayLike) -> Start:
-    """A start from a result or a map: one for all parts, or one a part."""
-    parts, d, _ = problem.W.shape
+def check_warm_start(problem: LMNNProblem, warm_start: Result | ArrayLike) -> Floats:
+    """The maps of a result, or maps given as such: one for all parts, or one a part."""
+    parts, d = len(problem.pull_term), problem.rows.X.shape[1]
     L = np.asarray(warm_start.L if isinstance(warm_start, Result) else warm_start, np.float64)
     shapes_fit = L.ndim >= 2 and L.shape[-1] == d and L.shape[:-2] in ((), (parts,))
     if not (shapes_fit and L.size and np.isfinite(L).all()):
@@ -90,9 +86,25 @@ def warm(problem: LMNNProblem, warm_start: Result | ArrayLike) -> Start:
             f"warm_start must be a result or a finite L of shape (rank, {d}) for these data, "
             f"not of shape {L.shape}."
         )
+    problem.last_tried = np.broadcast_to(L, (parts, *L.shape[-2:]))
+    return L
+
+
+def prepare(problem: LMNNProblem, solver: str, working_set: bool, monitor: Monitor) -> None:
+    """The set-up that takes time, and so runs on the monitor's clock."""
+    (n, d), parts = problem.rows.X.shape, len(problem.pull_term)
+    width = min(n, d)
+    monitor.reserve(width * (8 * n * d + (10 * n + 20 * parts * width) * width))
+    check_size(problem, solver)
+    if not working_set:
+        problem.hold_all_pairs()
+
+
+def warm(problem: LMNNProblem, L: Floats, warm_start: Result | ArrayLike | None) -> Start:
+    parts = len(problem.W)
     start = Start(problem.whitened(L))
     if start.L.shape[1] > start.L.shape[2]:
-        start.L = np.asarray(np.linalg.qr(start.L, "r"))
+        start.L = triangle(start.L)
     if (
         isinstance(warm_start, LMNNResult)
         and (L.ndim == 3 or parts == 1)
@@ -103,16 +115,42 @@ def warm(problem: LMNNProblem, warm_start: Result | ArrayLike) -> Start:
     return start
 
 
-def triplet_dual(problem: LMNNProblem, dual: Proof | TripletDual) -> TripletDual:
-    return problem.dual(dual) if isinstance(dual, Proof) else dual
+def checked(
+    problem: LMNNProblem,
+    monitor: Monitor,
+    maps: Floats | None,
+    proof: Proof | TripletDual | None,
+    build: Callable[..., R],
+    rank: int | None = None,
+) -> Answer[R]:
+    """The last check. `build` gets `L` with one map a part, of `rank` rows if that is given."""
+    X = problem.rows.X
+    sample = X if len(problem.pull_term) == 1 else X[:: 1 + len(X) // 2000]
+
+    def padded(L: Floats) -> Floats:
+        return np.pad(L[:, :rank], [(0, 0), (0, max((rank or 0) - L.shape[1], 0)), (0, 0)])
+
+    objective = None
+    if maps is not None:
+        L = padded(stack_maps([canonical(own[own.any(axis=1)], sample) for own in maps]))
+        with suppress(OutOfTime):
+            seconds = max(monitor.time_left, 0) + GRACE_SECONDS
+            objective = problem.checked_objective(L, maps, seconds)
+    if objective is None:
+        maps = problem.last_tried if maps is None else maps
+        if maps is None:
+            maps = np.tile(widest_columns(X), (len(problem.pull_term), 1, 1))
+        L, objective = problem.unsolved(padded(maps))
+    dual, bound = problem.dual(proof or TripletDual(np.zeros((0, 3), np.int32), np.zeros(0)))
+    return Answer(objective, bound, partial(build, L=L, dual=dual))
 
 
-def warn_if_memorised(problem: LMNNProblem, objective: float, advice: str) -> None:
-    if problem.mu > 0 and problem.N.shape[2] > 0 and objective < 1e-6:
+def warn_if_memorised(problem: LMNNProblem, result: Result, advice: str) -> None:
+    if problem.mu > 0 and result.objective < 1e-6 and problem.N.size:
         warnings.warn(
             "The optimum is 0: the data have enough features for the metric to memorise them, "
             f"and it may do poorly on new rows. {advice}",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -1,5 +1,7 @@
 """`solve_kernel_lmnn`: linear LMNN on the rows' kernel-PCA coordinates."""
 
+from __future__ import annotations
+
 import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -7,17 +9,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lmnn_sdp._limits import within_memory
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import (
     check_classes,
     check_features,
     check_integer,
     check_real,
+    derived_from,
     warn_of_small_classes,
 )
 from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.neighbors.targets import find_targets
-from lmnn_sdp.problems.kernel import Kernel, KernelResult, fit_kernel_map, target_space
+from lmnn_sdp.problems.kernel import (
+    Kernel,
+    KernelResult,
+    fit_in_time,
+    fit_kernel_map,
+    hurried,
+    target_space,
+)
 from lmnn_sdp.result import Interrupted
 from lmnn_sdp.solvers.choice import check_full_size
 
@@ -28,6 +39,7 @@ if TYPE_CHECKING:
     from lmnn_sdp.problems.lmnn_model import LMNNModel
 
 
+@within_memory
 def solve_kernel_lmnn(
     X: ArrayLike,
     y: ArrayLike,
@@ -93,7 +105,9 @@ def solve_kernel_lmnn(
     started = time.perf_counter()
     rows = check_features(X)
     classes, codes = check_classes(y, len(rows))
-    kernel_map = fit_kernel_map(rows, kernel, gamma, degree, coef0, n_landmarks, random_state)
+    seconds = np.inf if max_time is None else check_real("max_time", max_time, 0, ends="[]")
+    settings = kernel, gamma, degree, coef0, n_landmarks, random_state
+    kernel_map, cut_short = fit_in_time(seconds, rows, *settings)
     coordinates = kernel_map.coordinates(rows)
     if targets is None:
         k = check_integer("n_neighbors", n_neighbors, 1)
@@ -101,31 +115,33 @@ def solve_kernel_lmnn(
         targets = find_targets(target_space(kernel_map, rows, coordinates), codes, k)
     if isinstance(warm_start, KernelResult):
         warm_start = _restate(warm_start, rows, coordinates)
+    elif cut_short:
+        warm_start = None  # a bare map is for other coordinates
     setup = time.perf_counter() - started
-    if max_time is not None:
-        max_time = max(check_real("max_time", max_time, 0, ends="[]") - setup, 0.0)
 
     def finish(linear: Any) -> KernelResult:
         history = tuple(row._replace(time=row.time + setup) for row in linear.history)
-        return kernel_map._attach(replace(linear, time=linear.time + setup, history=history))
+        result = kernel_map._attach(replace(linear, time=linear.time + setup, history=history))
+        return hurried(result) if cut_short else result
 
     try:
-        linear = solve_lmnn(
-            coordinates,
-            y,
-            n_neighbors=n_neighbors,
-            mu=mu,
-            regularization=regularization,
-            targets=targets,
-            n_components=n_components,
-            solver=solver,
-            tol=tol,
-            max_iter=max_iter,
-            max_time=max_time,
-            warm_start=warm_start,
-            working_set=working_set,
-            verbose=verbose,
-        )
+        with derived_from(None if kernel == "precomputed" else rows):
+            linear = solve_lmnn(
+                coordinates,
+                y,
+                n_neighbors=n_neighbors,
+                mu=mu,
+                regularization=regularization,
+                targets=targets,
+                n_components=n_components,
+                solver=solver,
+                tol=tol,
+                max_iter=max_iter,
+                max_time=max(seconds - setup, 0.0),
+                warm_start=warm_start,
+                working_set=working_set,
+                verbose=verbose,
+            )
     except Interrupted as stop:
         raise Interrupted(finish(stop.result)) from None
     return finish(linear)
@@ -139,7 +155,7 @@ def kernel_lmnn_model(
     mu: float = 0.5,
     regularization: float = 1.0,
     targets: ArrayLike | None = None,
-) -> "LMNNModel":
+) -> LMNNModel:
     """State kernel LMNN over every triplet in cvxpy, for the kernel matrix K of a few dozen rows.
 
     The model is as `lmnn_model`'s, and its variable `M` is A. Arguments are those of
@@ -155,7 +171,8 @@ def kernel_lmnn_model(
     from lmnn_sdp.problems.lmnn_model import full_model
 
     K = check_features(K)
-    inputs = Inputs(K, y, n_neighbors, mu, regularization, targets)
+    with derived_from(None):
+        inputs = Inputs(K, y, n_neighbors, mu, regularization, targets)
     check_full_size(inputs.codes, inputs.k, len(K))
     coordinates = fit_kernel_map(K, "precomputed", None, 1, 0, None, 0).coordinates(K)
     chosen = inputs.targets(Rows(coordinates, inputs.codes))

@@ -1,25 +1,28 @@
 """LMNN with one metric."""
 
+from __future__ import annotations
+
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from lmnn_sdp._limits import within_memory
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_integer
-from lmnn_sdp.linalg import canonical
 from lmnn_sdp.problems.lmnn import LMNNProblem
 from lmnn_sdp.result import LMNNResult, Result
-from lmnn_sdp.solvers.choice import check_full_size, check_size, check_solver, run_solver
+from lmnn_sdp.solvers.choice import check_full_size, check_solver, run_solver
 from lmnn_sdp.solvers.monitor import Monitor
 from lmnn_sdp.solvers.rectangular import solve_rectangular
 
-from ._lmnn_steps import Inputs, triplet_dual, warm, warn_if_memorised
+from ._lmnn_steps import Inputs, check_warm_start, checked, prepare, warm, warn_if_memorised
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
+@within_memory
 def solve_lmnn(
     X: ArrayLike,
     y: ArrayLike,
@@ -37,7 +40,7 @@ def solve_lmnn(
     working_set: bool = True,
     verbose: bool | None = None,
     search: str = "auto",
-    client: "Client | None" = None,
+    client: Client | None = None,
 ) -> LMNNResult:
     """Learn the Mahalanobis metric of large margin nearest neighbours, with a proved bound.
 
@@ -61,10 +64,9 @@ def solve_lmnn(
         "auto", "alm", "interior-point", "subgradient", "scs", "clarabel", or another SDP solver
         that cvxpy has installed.
     tol : float
-        The relative gap at which the answer counts as optimal.
+        The gap at which the answer is optimal: relative, or below an objective of 1 absolute.
     max_iter, max_time : optional
-        Limits on rounds (one search of all pairs each) and on seconds. The first search always
-        finishes, since it gives the objective.
+        Limits on rounds (one search of all pairs each) and on the seconds of the whole call.
     warm_start : result or array of shape (rank, d), optional
     working_set : bool
         False states every triplet at once; for comparison on small data.
@@ -104,27 +106,22 @@ def solve_lmnn(
         problem = LMNNProblem(
             rows, inputs.codes, chosen, inputs.mu, inputs.regularization, search=search
         )
-        check_size(problem, solver)
-        if not working_set:
-            problem.hold_all_pairs()
-        start = None if warm_start is None else warm(problem, warm_start)
+        L = None if warm_start is None else check_warm_start(problem, warm_start)
 
         def solve() -> Any:
+            prepare(problem, solver, working_set, monitor)
+            start = None if L is None else warm(problem, L, warm_start)
             if n_components is None:
                 return run_solver(problem, solver, start, monitor)
             return solve_rectangular(problem, solver, start, monitor, n_components)
 
-        def build(maps: Floats, dual: Any, **fields: Any) -> LMNNResult:
-            L = canonical(maps[0][maps[0].any(axis=1)], inputs.X)
+        def build(L: Floats, **fields: Any) -> LMNNResult:
+            mu, regularization = inputs.mu, inputs.regularization
             return LMNNResult(
-                L=np.pad(L, [(0, (n_components or len(L)) - len(L)), (0, 0)]),
-                dual=triplet_dual(problem, dual),
-                targets=chosen,
-                mu=inputs.mu,
-                regularization=inputs.regularization,
-                **fields,
+                L=L[0], targets=chosen, mu=mu, regularization=regularization, **fields
             )
 
-        result = monitor.run(solver, solve, build)
-    warn_if_memorised(problem, result.objective, "Set regularization above 0.")
+        check = partial(checked, problem, monitor, build=build, rank=n_components)
+        result = monitor.run(solver, solve, check)
+    warn_if_memorised(problem, result, "Set regularization above 0.")
     return result

@@ -1,19 +1,25 @@
 """`solve_mmc` and the cvxpy model of its program."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lmnn_sdp._limits import within_memory
 from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import check_features, check_real, check_width
+from lmnn_sdp._validation import check_real, check_training_rows
 from lmnn_sdp.problems.mmc import MMCModel, MMCProblem, build_model
-from lmnn_sdp.problems.pairs import read_pairs
+from lmnn_sdp.problems.pair_sweep import sweep_work
+from lmnn_sdp.problems.pairs import check_not_pairs, read_pairs
 from lmnn_sdp.result import Result, Status
+from lmnn_sdp.rounding import Rounded
 from lmnn_sdp.solvers import mmc_power, pairs_conic
-from lmnn_sdp.solvers.monitor import Monitor
+from lmnn_sdp.solvers.monitor import Answer, Monitor
 
 from ._pairs import PairResult, check_model_size, check_solver, pair_fields, starting_map
 
@@ -36,6 +42,7 @@ class MMCResult(PairResult):
     regularization: float
 
 
+@within_memory
 def solve_mmc(
     X: ArrayLike,
     y: ArrayLike | None = None,
@@ -72,7 +79,7 @@ def solve_mmc(
         ``"power"`` (which ``"auto"`` means), ``"scs"``, ``"clarabel"``, or another installed SDP
         solver of cvxpy.
     tol : float
-        The relative gap at which the answer is ``"optimal"``.
+        The gap at which the answer is ``"optimal"``: relative, or for an objective near 0 absolute.
     max_iter, max_time : optional
         Limits on iterations and seconds. The best metric so far is returned, with a warning.
     warm_start : Result or array-like of shape (rank, d), optional
@@ -94,28 +101,33 @@ def solve_mmc(
     monitor = Monitor(tol, max_iter, max_time, verbose)
     solver = check_solver(solver, ("power",))
     problem = _problem(X, y, similar, dissimilar, diagonal, regularization, solver != "power")
-    start: Floats = np.eye(problem.whitened.shape[1])
-    if warm_start is not None:
-        given = problem.to_whitened(starting_map(warm_start, problem.X.shape[1]))
-        start = given if given.any() else start
+    d = problem.X.shape[1]
+    given = None if warm_start is None else starting_map(warm_start, d)
 
     def solve() -> Status | None:
-        mmc_power.offer(problem, monitor, start)
+        width = problem.frame.width
+        monitor.reserve(2 * sweep_work(problem.pairs, width, width) + 60 * width**3)
+        start = None if given is None else problem.to_whitened(given)
+        mmc_power.offer(
+            problem, monitor, np.eye(width) if start is None or not start.any() else start
+        )
         monitor.record()
         return (mmc_power.solve if solver == "power" else pairs_conic.solve_mmc)(problem, monitor)
 
-    def build(K: Floats, dual: Floats, **fields: Any) -> MMCResult:
-        return MMCResult(
-            L=problem.to_original(K),
-            dual=dual @ problem.basis.T,
-            diagonal=problem.diagonal,
-            regularization=float(regularization),
-            **pair_fields(problem.pairs),
-            **fields,
-        )
+    def check(K: Floats | None, proof: Floats | None) -> Answer[MMCResult]:
+        L: Floats = np.zeros((1, d))
+        dual = L
+        values = Rounded(0.0), Rounded(-np.inf)
+        if K is not None and proof is not None:
+            L = problem.to_original(K)
+            dual = L if proof is K else proof @ problem.frame.W.T
+            values = problem.checked(L, dual)
+        settings = {"diagonal": problem.diagonal, "regularization": float(regularization)}
+        fields: dict[str, Any] = settings | pair_fields(problem.pairs)
+        return Answer(*values, partial(MMCResult, L=L, dual=dual.copy(), **fields))
 
     with single_threaded_blas():
-        return monitor.run(solver, solve, build)
+        return monitor.run(solver, solve, check)
 
 
 def mmc_model(
@@ -146,14 +158,15 @@ def mmc_model(
     'optimal'
     """
     problem = _problem(X, y, similar, dissimilar, diagonal, regularization, explicit=True)
+    _ = problem.frame  # raises if the program is unbounded
     return build_model(problem.X, problem.pairs, problem.S, problem.diagonal)
 
 
 def _problem(
     X: Any, y: Any, similar: Any, dissimilar: Any, diagonal: Any, strength: Any, explicit: bool
 ) -> MMCProblem:
-    X = check_features(X)
-    check_width(X)
+    check_not_pairs(X, y)
+    X = check_training_rows(X)
     pairs = read_pairs(len(X), y, similar, dissimilar)
     if not isinstance(diagonal, bool | np.bool_):
         raise ValueError(f"diagonal must be True or False, not {diagonal!r}.")

@@ -1,12 +1,14 @@
 """LMNN's cvxpy model, for researchers who want to change it."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._validation import check_real
 from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.problems.lmnn_model import LMNNModel, full_model
-from lmnn_sdp.problems.whitening import pull_matrices
+from lmnn_sdp.problems.pull import Pull
 from lmnn_sdp.solvers.choice import check_full_size
 
 from ._lmnn_steps import Inputs
@@ -42,7 +44,7 @@ def lmnn_model(
     single = partition is None
     parts = np.zeros(len(chosen), int) if single else check_partition(inputs, partition, 0)
     pooling = check_real("pooling", pooling, 0, 1, "[]")
-    P = pull_matrices(inputs.X, chosen, parts, inputs.mu, inputs.regularization, pooling)
+    P = Pull(inputs.X, chosen, parts, inputs.mu, inputs.regularization, pooling).matrices()
     model = full_model(inputs.X, inputs.codes, chosen, parts, P, inputs.mu)
     if single:
         model.M = model.M[0]

@@ -1,22 +1,24 @@
 """LMNN with one metric for each part of the training rows."""
 
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from lmnn_sdp._limits import OutOfTime, within_memory
 from lmnn_sdp._threads import single_threaded_blas
-from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._types import Ints
 from lmnn_sdp._validation import check_integer, check_real, encode_labels
-from lmnn_sdp.linalg import canonical
 from lmnn_sdp.problems.lmnn import LMNNProblem
 from lmnn_sdp.result import MultiMetricResult, Result
-from lmnn_sdp.solvers.alm import Start
-from lmnn_sdp.solvers.choice import check_full_size, check_size, check_solver, run_solver
-from lmnn_sdp.solvers.factor import stack_maps
+from lmnn_sdp.solvers.choice import check_full_size, check_solver, run_solver
 from lmnn_sdp.solvers.monitor import Monitor
 
-from ._lmnn_steps import Inputs, triplet_dual, warm, warn_if_memorised
+from ._lmnn_steps import Inputs, check_warm_start, checked, prepare, warm, warn_if_memorised
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -27,6 +29,7 @@ MAX_ENTRIES = 20_000_000
 START_TOL = 0.1
 
 
+@within_memory
 def solve_multi_metric_lmnn(
     X: ArrayLike,
     y: ArrayLike,
@@ -46,7 +49,7 @@ def solve_multi_metric_lmnn(
     verbose: bool | None = None,
     random_state: int | None = 0,
     search: str = "auto",
-    client: "Client | None" = None,
+    client: Client | None = None,
 ) -> MultiMetricResult:
     """Learn one metric a part in a single SDP. A distance uses its second row's metric.
 
@@ -82,22 +85,21 @@ def solve_multi_metric_lmnn(
         chosen = inputs.targets(rows)
         program = rows, inputs.codes, chosen, inputs.mu, inputs.regularization
         problem = LMNNProblem(*program, parts, pooling, search)
-        check_size(problem, solver)
-        if not working_set:
-            problem.hold_all_pairs()
+        L = None if warm_start is None else check_warm_start(problem, warm_start)
 
         def solve() -> Any:
-            if warm_start is not None:
-                return run_solver(problem, solver, warm(problem, warm_start), monitor)
-            single = monitor.stage(START_TOL, max_iter=8)
-            run_solver(LMNNProblem(*program, search=search), "alm", None, single)
-            return run_solver(problem, solver, Start(problem.whitened(single.primal)), monitor)
+            prepare(problem, solver, working_set, monitor)
+            if L is not None:
+                return run_solver(problem, solver, warm(problem, L, warm_start), monitor)
+            single, start = monitor.stage(START_TOL, max_iter=8), None
+            with suppress(OutOfTime):
+                run_solver(LMNNProblem(*program, search=search), "alm", None, single)
+            if single.primal is not None:
+                start = warm(problem, check_warm_start(problem, single.primal[0]), None)
+            return run_solver(problem, solver, start, monitor)
 
-        def build(maps: Floats, dual: Any, **fields: Any) -> MultiMetricResult:
-            sample = inputs.X[:: 1 + len(inputs.X) // 2000]
+        def build(**fields: Any) -> MultiMetricResult:
             return MultiMetricResult(
-                L=stack_maps([canonical(L[L.any(axis=1)], sample) for L in maps]),
-                dual=triplet_dual(problem, dual),
                 targets=chosen,
                 mu=inputs.mu,
                 regularization=inputs.regularization,
@@ -106,8 +108,8 @@ def solve_multi_metric_lmnn(
                 **fields,
             )
 
-        result = monitor.run(solver, solve, build)
-    warn_if_memorised(problem, result.objective, "Set pooling or regularization above 0.")
+        result = monitor.run(solver, solve, partial(checked, problem, monitor, build=build))
+    warn_if_memorised(problem, result, "Set pooling or regularization above 0.")
     return result
 
 

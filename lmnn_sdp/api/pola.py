@@ -1,23 +1,30 @@
 """`solve_pola` and the cvxpy model of its program."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lmnn_sdp._limits import within_memory
+from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import check_features, check_real, check_width
+from lmnn_sdp._validation import check_real, check_training_rows
 from lmnn_sdp.linalg import canonical
-from lmnn_sdp.problems.pairs import Pairs, read_pairs
+from lmnn_sdp.problems.pairs import Pairs, check_not_pairs, read_pairs
 from lmnn_sdp.problems.pola import POLAModel, POLAProblem, build_model
 from lmnn_sdp.result import Result, Status
 from lmnn_sdp.solvers import pairs_conic, pola_alm, pola_online
-from lmnn_sdp.solvers.monitor import Monitor
+from lmnn_sdp.solvers.monitor import Answer, Monitor
 
 from ._pairs import PairResult, check_model_size, check_solver, pair_fields, starting_map
 
 _OWN_SOLVERS = ("alm", "online")
+# The bound holds fourth powers of the differences.
+_LARGEST_RANGE = 1e60
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -41,6 +48,7 @@ class POLAResult(PairResult):
     C: float
 
 
+@within_memory
 def solve_pola(
     X: ArrayLike,
     y: ArrayLike | None = None,
@@ -75,7 +83,7 @@ def solve_pola(
         of cvxpy, or ``"online"``. The last is the authors' algorithm: it makes `max_iter` passes
         (10 by default), returns the best, and does not converge to this program's optimum.
     tol : float
-        The relative gap at which the answer is ``"optimal"``.
+        The gap at which the answer is ``"optimal"``: relative, or below an objective of 1 absolute.
     max_iter, max_time : optional
         Limits on iterations and seconds. The best metric so far is returned, with a warning.
     warm_start : Result or array-like of shape (rank, d), optional
@@ -106,6 +114,8 @@ def solve_pola(
     def solve() -> Status | None:
         monitor.offer_primal(problem.objective(L, threshold), (L, threshold))
         monitor.offer_dual(0.0, np.zeros_like(weights))
+        width = len(problem.axes.variances)
+        monitor.reserve(len(weights) * (width**2 + 300 * width + 3_000) + 80 * width**3)
         monitor.offer_dual(problem.lower_bound(weights), weights)
         monitor.record()
         if solver == "alm":
@@ -116,17 +126,18 @@ def solve_pola(
             return pola_online.solve(problem, monitor, start, check_random_state(random_state))
         return pairs_conic.solve_pola(problem, monitor)
 
-    def build(primal: tuple[Floats, float], dual: Floats, **fields: Any) -> POLAResult:
-        return POLAResult(
-            L=canonical(primal[0], problem.X),
-            threshold=float(primal[1]),
-            dual=dual,
-            C=problem.C,
-            **pair_fields(pairs),
-            **fields,
-        )
+    def check(primal: tuple[Floats, float], dual: Floats) -> Answer[POLAResult]:
+        L, threshold = canonical(primal[0], problem.X), float(primal[1])
+        fields: dict[str, Any] = pair_fields(pairs) | {
+            "threshold": threshold,
+            "dual": dual,
+            "C": problem.C,
+        }
+        values = problem.checked_objective(L, threshold), problem.checked_bound(dual)
+        return Answer(*values, partial(POLAResult, L=L, **fields))
 
-    return monitor.run(solver, solve, build)
+    with single_threaded_blas():
+        return monitor.run(solver, solve, check)
 
 
 def pola_model(
@@ -161,8 +172,8 @@ def pola_model(
 def _problem(
     X: Any, y: Any, similar: Any, dissimilar: Any, C: Any, explicit: bool
 ) -> tuple[POLAProblem, Pairs]:
-    X = check_features(X)
-    check_width(X)
+    check_not_pairs(X, y)
+    X = check_training_rows(X, _LARGEST_RANGE)
     pairs = read_pairs(len(X), y, similar, dissimilar)
     if explicit:
         check_model_size(sum(pairs.counts), X.shape[1])

@@ -10,7 +10,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_integer, check_real, check_width, warn_of_small_classes
+from lmnn_sdp._validation import (
+    check_integer,
+    check_real,
+    check_width,
+    derived_from,
+    warn_of_small_classes,
+)
 from lmnn_sdp.classify import energy_predict, knn_predict
 from lmnn_sdp.classify._nearest import SEARCHES
 from lmnn_sdp.classify.energy import TEST_TARGETS
@@ -19,6 +25,7 @@ from lmnn_sdp.result import Interrupted, LMNNResult
 
 from ._base import MetricEstimator
 from ._passes import Job, Passes, Setting
+from ._selection import Clock
 from ._tuning import PASSES, STRENGTHS, Choices, choose_setting
 
 # Columns whose spreads differ by less than this factor are not worth a trial of standardising.
@@ -53,10 +60,11 @@ class TunedLMNN(MetricEstimator):
         partition: Any = None,
         n_components: int | None = None,
         target_space: Floats | None = None,
+        clock: Clock | None = None,
     ) -> tuple[LMNNResult, Floats]:
         """The result in the units of X, and the column scales of its program."""
         check_width(X)
-        job = self._job(X)
+        job = self._job(X, clock or Clock(self.max_time))
         strengths = open_values("regularization", self.regularization, strengths, check_real, 0)
         choices = Choices(
             _scalings(standardize, X, strength_is_open=len(strengths) > 1),
@@ -67,8 +75,9 @@ class TunedLMNN(MetricEstimator):
         warn_of_small_classes(classes, codes, job.n_neighbors)
         passes = Passes(job, X, classes[codes], partition, target_space)
         try:
-            setting: Setting = choose_setting(passes, codes, choices)
-            result = passes.final(setting, n_components)
+            with derived_from(X):
+                setting: Setting = choose_setting(passes, codes, choices)
+                result = passes.final(setting, n_components)
         except KeyboardInterrupt as stop:
             if isinstance(stop, Interrupted) or job.latest is None:
                 raise
@@ -77,8 +86,7 @@ class TunedLMNN(MetricEstimator):
         self.n_iter_ = len(result.history)
         return result, job.scale(setting.standardize)
 
-    def _job(self, X: Floats) -> Job:
-        seconds = np.inf if self.max_time is None else self.max_time
+    def _job(self, X: Floats, clock: Clock) -> Job:
         return Job(
             n_neighbors=check_integer("n_neighbors", self.n_neighbors, 1),
             mu=self.mu,
@@ -86,7 +94,7 @@ class TunedLMNN(MetricEstimator):
             tol=check_real("tol", self.tol, 0, ends="()"),
             max_iter=self.max_iter,
             verbose=self.verbose,
-            deadline=time.perf_counter() + check_real("max_time", seconds, 0, ends="[]"),
+            deadline=time.perf_counter() + clock.left(),
             spread=column_spread(X),
             random_state=check_random_state(self.random_state).randint(2**31 - 1),
         )

@@ -1,6 +1,5 @@
 """What the estimators that learn from pairs share: their input, and their choice of a setting."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,8 +9,15 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import check_real
-from lmnn_sdp.problems.pairs import ClassPairs, ListedPairs, Pairs, pair_distances, read_pairs
+from lmnn_sdp._validation import check_width
+from lmnn_sdp.problems.pairs import (
+    ClassPairs,
+    ListedPairs,
+    Pairs,
+    check_not_pairs,
+    pair_distances,
+    read_pairs,
+)
 
 from ._base import MetricTransformer
 from ._selection import N_FOLDS, choose, quiet_trials
@@ -21,25 +27,13 @@ class PairLearner(MetricTransformer):
     def _check_pairs(
         self, X: ArrayLike, y: ArrayLike | None, similar: Any, dissimilar: Any
     ) -> tuple[Floats, Pairs]:
+        check_not_pairs(X, y)
+        check_width(X)
         if similar is None and dissimilar is None:
             rows, _, codes = self._check_training(X, y)
             return rows, ClassPairs(codes)
         rows = self._check_rows(X, reset=True)
         return rows, read_pairs(len(rows), y, similar, dissimilar)
-
-
-class Clock:
-    """Shares `max_time` out over a fit: the choice of a setting may take half."""
-
-    def __init__(self, max_time: float | None) -> None:
-        self._started = time.perf_counter()
-        self._seconds = np.inf
-        if max_time is not None:
-            self._seconds = check_real("max_time", max_time, 0, ends="[]")
-
-    def left(self, trial: bool = False) -> float:
-        seconds = self._seconds / 2 if trial else self._seconds
-        return max(seconds - (time.perf_counter() - self._started), 0.0)
 
 
 def as_arguments(pairs: Pairs) -> dict[str, Any]:

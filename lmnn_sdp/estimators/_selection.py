@@ -1,6 +1,7 @@
 """Choosing a setting by the nearest-neighbour error on held-out training rows."""
 
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import check_real
 from lmnn_sdp.classify._reference import Reference
 
 T = TypeVar("T")
@@ -22,6 +24,20 @@ EXTRA_NEIGHBORS = 12
 # The relative difference in squared distance over which an error fades from 1 to 0. Wider is less
 # noisy, and further from the error itself.
 SOFTNESS = 0.1
+
+
+class Clock:
+    """Shares `max_time` out over a fit: the choice of a setting may take half."""
+
+    def __init__(self, max_time: float | None) -> None:
+        self._started = time.perf_counter()
+        self._seconds = np.inf
+        if max_time is not None:
+            self._seconds = check_real("max_time", max_time, 0, ends="[]")
+
+    def left(self, trial: bool = False) -> float:
+        seconds = self._seconds / 2 if trial else self._seconds
+        return max(seconds - (time.perf_counter() - self._started), 0.0)
 
 
 def held_out_folds(codes: Ints, random_state: Any) -> list[tuple[Ints, Ints]]:

@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from lmnn_sdp._types import Floats
-from lmnn_sdp.problems.kernel import Kernel, fit_kernel_map, target_space
+from lmnn_sdp._validation import derived_from
+from lmnn_sdp.problems.kernel import Kernel, KernelResult, fit_in_time, hurried, target_space
 from lmnn_sdp.result import Interrupted
 
 from ._base import MetricTransformer, leading_components
 from ._lmnn_base import REDUCTIONS, TunedLMNN, check_option
+from ._selection import Clock
 from ._tuning import STRENGTHS
 
 
@@ -90,30 +92,30 @@ class KernelLMNN(MetricTransformer, TunedLMNN):
         """Learn the metric from rows, or their precomputed kernel matrix, and class labels."""
         rows, classes, codes = self._check_training(X, y)
         check_option("reduction", self.reduction, REDUCTIONS)
-        kernel_map = fit_kernel_map(
-            rows,
-            self.kernel,
-            self.gamma,
-            self.degree,
-            self.coef0,
-            self.n_landmarks,
-            self.random_state,
-        )
+        clock = Clock(self.max_time)
+        settings = self.kernel, self.gamma, self.degree, self.coef0, self.n_landmarks
+        kernel_map, cut_short = fit_in_time(clock.left(), rows, *settings, self.random_state)
         coordinates = kernel_map.coordinates(rows)
         n_components = self._check_n_components(coordinates.shape[1])
+
+        def attach(linear: Any) -> KernelResult:
+            return hurried(kernel_map._attach(linear)) if cut_short else kernel_map._attach(linear)
+
         try:
-            linear, _ = self._learn(
-                coordinates,
-                classes,
-                codes,
-                standardize=False,
-                strengths=[strength for strength in STRENGTHS if strength > 0],
-                n_components=n_components if self.reduction == "optimize" else None,
-                target_space=target_space(kernel_map, rows, coordinates),
-            )
+            with derived_from(None if self.kernel == "precomputed" else rows):
+                linear, _ = self._learn(
+                    coordinates,
+                    classes,
+                    codes,
+                    standardize=False,
+                    strengths=[strength for strength in STRENGTHS if strength > 0],
+                    n_components=n_components if self.reduction == "optimize" else None,
+                    target_space=target_space(kernel_map, rows, coordinates),
+                    clock=clock,
+                )
         except Interrupted as stop:
-            raise Interrupted(kernel_map._attach(stop.result)) from None
-        self.result_ = kernel_map._attach(linear)
+            raise Interrupted(attach(stop.result)) from None
+        self.result_ = attach(linear)
         self.components_ = leading_components(linear.L, coordinates, n_components)
         return self
 

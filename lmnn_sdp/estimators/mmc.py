@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lmnn_sdp._limits import OutOfTime, time_limit
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_width
 from lmnn_sdp.api.mmc import MMCResult, solve_mmc
 from lmnn_sdp.problems.mmc import MMCProblem, UnboundedError
 from lmnn_sdp.problems.pairs import Pairs
 
-from ._pairs import Clock, PairLearner, as_arguments, choose_on_pairs
+from ._pairs import PairLearner, as_arguments, choose_on_pairs
+from ._selection import Clock
 
 # What "auto" tries besides 0; the first is the fallback. More values cost one solve a fold each.
 STRENGTHS = (0.1, 0.01, 1.0, 10.0, 100.0)
@@ -120,8 +123,8 @@ class MMC(PairLearner):
 
     def _choose(self, X: Floats, pairs: Pairs, clock: Clock) -> float:
         strengths = list(STRENGTHS)
-        with suppress(UnboundedError):
-            MMCProblem(X, pairs, self.diagonal)
+        with suppress(UnboundedError, OutOfTime), time_limit(partial(clock.left, trial=True)):
+            _ = MMCProblem(X, pairs, self.diagonal).frame
             strengths.insert(1, 0.0)
 
         def learn(rows: Floats, training: Pairs) -> Iterator[Floats]:

@@ -10,11 +10,13 @@ from sklearn.utils import check_random_state
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_integer, check_real, check_width, encode_labels
 from lmnn_sdp.api.pola import POLAResult, solve_pola
-from lmnn_sdp.linalg import NULL_RATIO, psd_factor
-from lmnn_sdp.problems.pairs import ClassPairs, ListedPairs, Pairs, check_pairs
+from lmnn_sdp.linalg import psd_factor, triangle
+from lmnn_sdp.problems.pairs import ClassPairs, ListedPairs, Pairs, check_not_pairs, check_pairs
+from lmnn_sdp.problems.pola import NEGLIGIBLE
 from lmnn_sdp.solvers import pola_online
 
-from ._pairs import Clock, PairLearner, as_arguments, choose_on_pairs
+from ._pairs import PairLearner, as_arguments, choose_on_pairs
+from ._selection import Clock
 
 # "auto" tries this many values of C, in units of 1 / (squared distance)², from the first to the
 # second. Higher fits harder and takes longer.
@@ -133,6 +135,7 @@ class POLA(PairLearner):
         A batch may hold pairs of one kind only. It continues from the last `fit` or `partial_fit`.
         """
         is_first = not hasattr(self, "L_")
+        check_not_pairs(X, y)
         X = self._check_rows(X, reset=is_first)
         check_width(X)
         self._check_n_components(X.shape[1])
@@ -146,7 +149,7 @@ class POLA(PairLearner):
         )
         self.__dict__.pop("result_", None)
         self.C_, self.n_iter_ = C, 1 if is_first else self.n_iter_ + 1
-        self._keep(psd_factor(M, NULL_RATIO), threshold, X)
+        self._keep(psd_factor(M, NEGLIGIBLE), threshold, X)
         return self
 
     def _keep(self, L: Floats, threshold: float, X: Floats) -> None:
@@ -216,7 +219,8 @@ class POLA(PairLearner):
 
 def _candidates(X: Floats, pairs: Pairs) -> list[float]:
     """From a C that fits only the widest directions to one that also fits the typical direction."""
-    variances = np.linalg.eigvalsh(sum(pairs.scatters(X)) / sum(pairs.counts))
+    rows = triangle((X - X[0]).T).T if X.shape[1] > len(X) else X
+    variances = np.linalg.eigvalsh(pairs.scatter(False).matrix(rows) / sum(pairs.counts))
     variances = variances[variances > np.finfo(float).eps * variances[-1]]
     if len(variances) == 0:
         return [1.0]

@@ -1,5 +1,6 @@
 """Relevant component analysis (Bar-Hillel, Hertz, Shental & Weinshall, 2005): a baseline."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -7,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_real, check_width, encode_labels
-from lmnn_sdp.linalg import NULL_RATIO, column_spread, squared_norms, whiten
-from lmnn_sdp.problems.pairs import centred, class_deviations
+from lmnn_sdp._validation import check_real, check_training_rows, check_width, encode_labels
+from lmnn_sdp.linalg import column_spread
+from lmnn_sdp.problems.scatter import ClassScatter
+from lmnn_sdp.problems.whitening import whiten
+from lmnn_sdp.rounding import Centred
 
 from ._base import MetricTransformer
 from ._selection import choose
@@ -65,51 +68,60 @@ class RCA(MetricTransformer):
         `chunks` holds each row's chunklet as an integer, negative for a row in none. A negative
         label in `y` is a class like any other.
         """
+        check_width(X)
         if chunks is None:
-            X, _, codes = self._check_training(X, y)
-            rows = X
+            X, classes, codes = self._check_training(X, y)
+            kept = np.ones(len(X), bool)
+            if -1 in classes.tolist() and classes.tolist() != [-1, 1]:
+                warnings.warn(
+                    "The label -1 is read as a class like any other. If it marks rows that are in "
+                    "no chunklet, pass these labels as chunks= instead of y.",
+                    stacklevel=2,
+                )
         elif y is None:
             X = self._check_rows(X, reset=True)
-            rows, codes = _in_chunklets(X, chunks)
+            kept, codes = _chunklets(len(X), chunks)
         else:
             raise ValueError("Pass either the labels y or chunks=, not both.")
-        check_width(X)
+        check_training_rows(X)
         self._check_n_components(X.shape[1])
         strength = self.regularization
         if strength == "auto":
-            strength = choose(STRENGTHS, _path, rows, codes, random_state=self.random_state)
+            own = np.unique(codes[kept], return_inverse=True)[1]
+            strength = choose(STRENGTHS, _path, X[kept], own, random_state=self.random_state)
         self.regularization_ = check_real("regularization", strength, 0)
-        self._set_components(_whitening(X, _covariance(rows, codes), self.regularization_), X)
+        self._set_components(_whitening(X, codes, self.regularization_), X)
         return self
 
 
-def _in_chunklets(X: Floats, chunks: ArrayLike) -> tuple[Floats, Ints]:
-    names, codes = encode_labels(chunks, len(X), "chunks")
+def _chunklets(n_rows: int, chunks: ArrayLike) -> tuple[np.ndarray, Ints]:
+    """Which rows share a chunklet, and codes in which each other row stands alone."""
+    names, codes = encode_labels(chunks, n_rows, "chunks")
     if names.dtype.kind not in "iuf":
         raise ValueError("chunks must be integers, negative for a row in no chunklet.")
     kept = ((names >= 0) & (np.bincount(codes) > 1))[codes]
     if not kept.any():
         raise ValueError("No chunklet has two rows, so there is nothing to learn from.")
-    return X[kept], np.unique(codes[kept], return_inverse=True)[1]
-
-
-def _covariance(X: Floats, codes: Ints) -> Floats:
-    deviations = class_deviations(X, codes)
-    return deviations.T @ deviations / np.count_nonzero(np.bincount(codes)[codes] > 1)
+    return kept, np.where(kept, codes, len(names) + np.arange(n_rows))
 
 
 def _path(X: Floats, codes: Ints) -> Iterator[Floats]:
-    covariance = _covariance(X, codes)
-    return (_whitening(X, covariance, strength) for strength in STRENGTHS)
+    return (_whitening(X, codes, strength) for strength in STRENGTHS)
 
 
-def _whitening(X: Floats, covariance: Floats, strength: float) -> Floats:
-    X = centred(X)
-    covariance = covariance + strength * np.diag(covariance).mean() * np.eye(len(covariance))
-    scale = np.where(covariance.diagonal() > 0, np.sqrt(covariance.diagonal()), column_spread(X))
-    W, null = whiten(covariance / np.outer(scale, scale))
+def _whitening(X: Floats, codes: Ints, strength: float) -> Floats:
+    rows = Centred(X)
+    within = ClassScatter(codes, 1 / np.count_nonzero(np.bincount(codes)[codes] > 1))
+    variances = within.diagonal(X)
+    frame = whiten(rows, within, strength * variances.mean(), in_span=False)
+    if frame.width == X.shape[1]:
+        return frame.W.T
+    # New rows may leave the span of these. Right angles, in standard units, settle their images.
+    scale = np.where(variances > 0, np.sqrt(variances), column_spread(X))[:, None]
+    basis = np.linalg.qr(frame.inverse / scale)[0]
+    W = basis @ (basis.T @ (frame.W * scale))
     # Of the directions in which no chunklet varies, keep those in which the rows do.
-    _, sizes, axes = np.linalg.svd((X / scale) @ null, full_matrices=False)
-    varying = null @ axes[sizes**2 > NULL_RATIO * len(X)].T
-    largest = np.sqrt(squared_norms(W.T).max(initial=0.0)) or 1.0
-    return np.hstack([W, largest * varying]).T / scale
+    rest = (X - X.mean(axis=0)) / scale.T * (rows.extent > 0)
+    axes = np.linalg.svd(rest - rest @ basis @ basis.T, full_matrices=False)[2]
+    largest = np.linalg.norm(W, 2) if frame.width else 1.0
+    return np.vstack([W.T, largest * axes[: frame.free.shape[1]]]) / scale.T

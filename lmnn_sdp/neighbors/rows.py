@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.rounding import Centred
 
-from .layout import worth_compiling
+from .layout import ROTATED_WIDTH, worth_compiling
 
 R = TypeVar("R")
 
@@ -28,7 +29,7 @@ class Rows:
         self.compiled = worth_compiling(len(X) ** 2, X.shape[1])
         self.names = np.argsort(codes, kind="stable")
         self.labels = np.asarray(codes, np.int64)[self.names]
-        if self.compiled:
+        if self.compiled and np.bincount(self.labels).max() >= LOCALITY_ROWS:
             self._order_by_region(X)
         self.places = np.empty_like(self.names)
         self.places[self.names] = np.arange(len(X))
@@ -39,8 +40,8 @@ class Rows:
         return len(self.X)
 
     @cached_property
-    def centred(self) -> Floats:
-        return self.X - self.X.mean(axis=0)
+    def centred(self) -> Centred:
+        return Centred(self.X)
 
     def classes(self) -> list[slice]:
         edges = [0, *(np.flatnonzero(np.diff(self.labels)) + 1).tolist(), len(self.labels)]
@@ -53,6 +54,7 @@ class Rows:
     def _order_by_region(self, X: Floats) -> None:
         from scipy.spatial import KDTree
 
+        X = X[:, :: 1 + X.shape[1] // (ROTATED_WIDTH + 1)]
         sample = X[:: 1 + len(X) // 1000]
         centre = sample.mean(axis=0)
         sample = sample - centre

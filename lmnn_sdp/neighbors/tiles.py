@@ -5,7 +5,7 @@ import numpy as np
 from lmnn_sdp._threads import n_threads, parallel_map, slices
 from lmnn_sdp._types import Floats
 
-from .layout import TILE_COLUMNS, TILE_ROWS
+from .layout import ROTATED_WIDTH, TILE_COLUMNS, TILE_ROWS
 
 # Terms between two looks at the partial distances: fewer drop a tile sooner, more look less often.
 STAGE = 26
@@ -27,7 +27,7 @@ class Frame:
         self._scale = 1 / extent if extent > 0 else 1.0
         width = B.shape[1]
         self._axes = None
-        if width > STAGE - 2:
+        if STAGE - 2 < width <= ROTATED_WIDTH:
             sample = (sample - self.centre) * self._scale
             self._axes = np.linalg.eigh(sample.T @ sample)[1][:, ::-1] * self._scale
         self._depth = width + 2 * -(-width // (STAGE - 2))

@@ -13,16 +13,16 @@ coordinates. With landmarks, Phi holds only those rows, and the proof is for tha
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lmnn_sdp._limits import OutOfTime, afford, check_memory, seconds_for, time_limit
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import MAX_FEATURES, check_features, check_integer, check_real
-from lmnn_sdp.linalg import NULL_RATIO
-from lmnn_sdp.result import LMNNResult
+from lmnn_sdp.result import LMNNResult, Status, TripletDual, _relative_gap
 
 Kernel = str | Callable[..., Any]
 
@@ -32,6 +32,10 @@ BLOCK_ENTRIES = 10_000_000
 MAX_COORDINATES = 250_000_000
 # Asymmetry or a negative eigenvalue past this share is not rounding, even in float32.
 ROUNDING = 1e-5
+# A row this many times longer in feature space than most is scaled down, or it would hide them.
+FAR_OUT = 10.0
+# The fewest landmarks that a time limit leaves; a solve's work a row and landmark squared.
+FEWEST_LANDMARKS, SOLVE_WORK = 100, 300
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -136,10 +140,51 @@ def fit_kernel_map(
     if kernel == "linear" and d <= min(wanted, MAX_FEATURES):
         # The columns are this kernel's features: exact for any n, and nothing is squared.
         return KernelMap(landmarks=np.eye(d), basis=np.eye(d), **settings)
-    rows = _draw_landmarks(n, int(min(wanted, n)), random_state)
+    rows = _draw_landmarks(n, int(min(wanted, n)), d, random_state)
     landmarks = rows if kernel == "precomputed" else X[rows]
     K = KernelMap(landmarks=landmarks, basis=np.empty(0), **settings)._values(X[rows])
     return KernelMap(landmarks=landmarks, basis=_principal_basis(K), **settings)
+
+
+def fit_in_time(
+    seconds: float, X: Floats, kernel: Kernel, gamma: Any, degree: float, coef0: float, *draw: Any
+) -> tuple[KernelMap, bool]:
+    """As `fit_kernel_map`, or with fewer landmarks if those take too long; and whether they do."""
+    settings, (n_landmarks, random_state) = (X, kernel, gamma, degree, coef0), draw
+    try:
+        with time_limit(lambda: seconds):
+            return fit_kernel_map(*settings, n_landmarks, random_state), False
+    except OutOfTime:
+        wanted = count = min(len(X), n_landmarks or len(X))
+    while (
+        count > FEWEST_LANDMARKS and seconds_for(SOLVE_WORK * count**2 * (len(X) + count)) > seconds
+    ):
+        count = max(3 * count // 4, FEWEST_LANDMARKS)
+    return fit_kernel_map(*settings, count, random_state), count < wanted
+
+
+def hurried(result: KernelResult) -> KernelResult:
+    """A result on fewer landmarks than were asked for. Its bound is not for the program asked."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    warnings.warn(
+        f"max_time allows only {len(result.landmarks):,} landmarks, so no bound is proved. "
+        "Pass n_landmarks for a proof of that smaller program, or allow more time.",
+        ConvergenceWarning,
+        stacklevel=4,
+    )
+    history = [
+        row._replace(lower_bound=0.0, gap=_relative_gap(row.objective, 0.0))
+        for row in result.history
+    ]
+    stopped = Status.INTERRUPTED if result.status == Status.INTERRUPTED else Status.MAX_TIME
+    return replace(
+        result,
+        lower_bound=0.0,
+        dual=TripletDual(np.zeros((0, 3), np.int32), np.zeros(0)),
+        history=tuple(history),
+        status=Status.OPTIMAL if history[-1].gap <= result.tol else stopped,
+    )
 
 
 def target_space(kernel_map: KernelMap, X: Floats, coordinates: Floats) -> Floats:
@@ -150,7 +195,7 @@ def target_space(kernel_map: KernelMap, X: Floats, coordinates: Floats) -> Float
     return X if kernel_map.kernel in ("linear", "rbf") else coordinates
 
 
-def _draw_landmarks(n: int, count: int, random_state: Any) -> Ints:
+def _draw_landmarks(n: int, count: int, d: int, random_state: Any) -> Ints:
     from sklearn.utils import check_random_state
 
     limit = min(MAX_FEATURES, MAX_COORDINATES // n)
@@ -159,6 +204,9 @@ def _draw_landmarks(n: int, count: int, random_state: Any) -> Ints:
             f"A kernel between {n:,} rows and {count:,} landmarks is above the limit of "
             f"{limit:,} landmarks for that many rows. Pass n_landmarks={min(300, limit)} or so."
         )
+    what, advice = f"A kernel on {count:,} landmarks", "Pass a smaller n_landmarks."
+    check_memory((6 * count + 2 * n) * count, what, advice)
+    afford(count * (16 * count**2 + 2 * n * (count + 2 * d + 500)))
     return np.sort(check_random_state(random_state).permutation(n)[:count])
 
 
@@ -167,11 +215,15 @@ def _principal_basis(K: Floats) -> Floats:
     size = np.abs(K).max()
     if np.abs(K - K.T).max() > ROUNDING * size:
         raise ValueError("The kernel matrix is not symmetric.")
-    centred = K - K.mean(axis=0)
-    centred -= centred.mean(axis=1, keepdims=True)
-    values, vectors = np.linalg.eigh(centred)
-    noise = len(K) * np.finfo(float).eps * size
-    kept = np.flatnonzero(values > max(NULL_RATIO * values[-1], noise))[::-1]
+    lengths = np.sqrt(np.abs(np.diag(K)))
+    units = (lengths / (FAR_OUT * np.median(lengths) or np.inf)).clip(1)
+    shares = units**-2 / np.sum(units**-2)
+    centred = K - shares @ K
+    centred -= (centred @ shares)[:, None]
+    values, vectors = np.linalg.eigh(centred / units / units[:, None])
+    # Only what is rounding in the kernel's own values is left out.
+    noise = len(K) * np.finfo(float).eps * np.abs(K / units / units[:, None]).max()
+    kept = np.flatnonzero(values > noise)[::-1]
     if len(kept) == 0:
         raise ValueError("The kernel cannot tell the rows apart: rescale X or change its settings.")
     if -values[0] > max(ROUNDING * values[-1], noise):
@@ -180,8 +232,8 @@ def _principal_basis(K: Floats) -> Floats:
             f"{values[-1]:.3g}). Only its positive part is used.",
             stacklevel=4,
         )
-    basis = vectors[:, kept] / np.sqrt(values[kept])
-    return basis - basis.mean(axis=0)
+    basis = vectors[:, kept] / np.sqrt(values[kept]) / units[:, None]
+    return basis - np.outer(shares, basis.sum(axis=0))
 
 
 def _takes_matrices(kernel: Callable[..., Any], rows: Floats) -> bool:

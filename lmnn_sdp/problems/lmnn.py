@@ -12,6 +12,7 @@ feasible. With several metrics, M, P and G have one block a part, and C_ab lies 
 Solvers work with maps L of shape (parts, rank, width) in whitened coordinates, where P = I.
 """
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -19,16 +20,21 @@ from itertools import chain
 
 import numpy as np
 
+from lmnn_sdp._limits import afford, check_memory
 from lmnn_sdp._threads import parallel_map, single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.linalg import NULL_RATIO
-from lmnn_sdp.neighbors.layout import cross_product, padded, product
-from lmnn_sdp.neighbors.pairs import laplacian_product, pair_distances
+from lmnn_sdp.linalg import cross_product, squared_norms
+from lmnn_sdp.neighbors.layout import padded
+from lmnn_sdp.neighbors.pairs import pair_distances
 from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.result import TripletDual
+from lmnn_sdp.rounding import Rounded, gamma
 
-from .survey import Query, Tally, crowded_triplets, tally_pairs
-from .whitening import pull_matrices, whitening
+from .lmnn_check import Found, checked_gram, checked_objective
+from .pull import Pull
+from .scatter import Scatter
+from .survey import SUMMED_ERROR, Query, Tally, crowded_triplets, tally_pairs
+from .whitening import Whitening, whiten
 from .working_set import PairList, Points, WorkingSet
 
 # Triplets that a working set may hold, at about 25 bytes each: a fixed part and a part per row.
@@ -36,13 +42,20 @@ BUDGET_TRIPLETS = 20_000_000
 BUDGET_PER_ROW = 60
 # Share of the budget that samples of crowded rows fill: the rest is room for the counts to grow.
 SAMPLE_SHARE = 0.3
+# Two forms of one map that may put a row farther apart than this need a search each.
+DRIFT = 1e-8
+# How far beyond each perimeter the check's own search looks, against rounding.
+CHECK_WIDEN = 0.01
+# Arrays the size of a metric that a solver holds, and the size of the rows.
+METRIC_COPIES, ROW_COPIES = 20, 4
 
 
 @dataclass(frozen=True)
 class Survey:
     """The outcome of a pass over all pairs at one metric.
 
-    `weight` and `gram` are sum(a) and G(a) over the triplets of crowded rows.
+    `weight` and `gram` are sum(a) and G(a) over the triplets of crowded rows. `sizes`
+    bounds, for each part, the terms that were added up for `gram`.
     """
 
     query: Query
@@ -51,6 +64,7 @@ class Survey:
     working_set: WorkingSet
     weight: float
     gram: Floats
+    sizes: Floats
 
     @cached_property
     def crowded(self) -> bool:
@@ -85,18 +99,54 @@ class LMNNProblem:
         self.mu, self.search, self.named_targets = mu, search, targets
         self.targets = np.where(targets >= 0, rows.places[targets], -1)[rows.names]
         self.parts = np.zeros(len(rows), int) if partition is None else partition[rows.names]
-        with single_threaded_blas():
-            self.P = pull_matrices(rows.X, self.targets, self.parts, mu, regularization, pooling)
-            frame = whitening(rows.centred, self.P, self.parts, regularization > 0)
-        self.W, self.N = frame.W, frame.N
-        self.pull = np.ones(self.W.shape[2])
+        self.pull_term = Pull(rows.X, self.targets, self.parts, mu, regularization, pooling)
         self.all_pairs: WorkingSet | None = None
         self.budget = max(BUDGET_TRIPLETS, BUDGET_PER_ROW * len(rows)) / targets.shape[1]
+        self.last_tried: Floats | None = None
+        self._best: tuple[float, Found] | None = None
+
+    @cached_property
+    def frames(self) -> list[Whitening]:
+        (n, d), pull = self.rows.X.shape, self.pull_term
+        entries = min(n, d) * (METRIC_COPIES * len(pull) * min(n, d) + ROW_COPIES * max(n, d))
+        check_memory(entries, f"LMNN on {n:,} x {d:,}", "Reduce the features, for example by PCA.")
+        with single_threaded_blas():
+            return [
+                whiten(self.rows.centred, pull.scatter(c), r) for c, r in enumerate(pull.ridges)
+            ]
+
+    @cached_property
+    def W(self) -> Floats:
+        """(parts, d, width): takes rows to whitened coordinates. Padded with zero columns."""
+        return _stack([frame.W for frame in self.frames], 1)
+
+    @cached_property
+    def N(self) -> Floats:
+        """The directions that P does not charge, scaled to put rows that differ there 1 apart."""
+        sites = self._sites
+        return _stack([f.free / sites[c][1] if c in sites else f.free for c, f in self._each], 0)
+
+    @cached_property
+    def pull(self) -> Floats:
+        """P's diagonal in the solver's coordinates."""
+        return np.ones(self.W.shape[2])
 
     @cached_property
     def points(self) -> Points:
         """All rows, whitened by the first part's metric."""
-        return Points(product(self.rows.centred, self.W[0]), [slice(None)])
+        return Points(self.rows.centred.times(self.W[0]), [slice(None)])
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return _stack([frame.inverse for frame in self.frames], 1)
+
+    @cached_property
+    def _sites(self) -> dict[int, tuple[Ints, float]]:
+        return {c: frame.sites(self.parts == c) for c, frame in self._each if frame.free.size}
+
+    @property
+    def _each(self) -> list[tuple[int, Whitening]]:
+        return list(enumerate(self.frames))
 
     def hold_all_pairs(self) -> None:
         """Make every later working set the full program."""
@@ -106,44 +156,86 @@ class LMNNProblem:
         """An estimate of this program from the triplets of every `step`-th row."""
         targets = np.full_like(self.targets, -1)
         targets[::step] = self.targets[::step]
-        return self._variant(targets=targets, P=self.P / step, W=self.W * np.sqrt(step))
+        root = np.sqrt(step)
+        return self._variant(targets=targets, W=self.W * root, _inverse=self._inverse / root)
 
     def with_null_space(self) -> "LMNNProblem":
         """The same program with the free directions among the solver's: they count toward rank."""
-        N = self.N / np.linalg.norm(self.rows.centred @ self.N, axis=1, keepdims=True)
+        N = self.N / np.linalg.norm(self.rows.centred.times(self.N[0]), axis=0)
         W, pull = np.concatenate([self.W, N], axis=2), np.pad(self.pull, (0, N.shape[2]))
         return self._variant(W=W, N=N[:, :, :0], pull=pull, all_pairs=None)
 
     def _variant(self, **changes: object) -> "LMNNProblem":
         variant = copy(self)
         vars(variant).pop("points", None)
-        vars(variant).update(changes)
+        vars(variant).update(changes, _best=None)
         return variant
 
     def whitened(self, L: Floats) -> Floats:
         """Solver coordinates for one map, or one a part, in the units of X."""
-        return L @ self.P @ self.W
+        return L @ self._inverse
 
     def objective(self, L: Floats) -> float:
         """The loss over every triplet of L (rank, d), or (parts, rank, d)."""
-        maps = np.asarray(L, np.float64).reshape(len(self.P), -1, self.P.shape[1])
-        with single_threaded_blas():
-            query = self._query(maps, self._margins(maps), 0.0, 0.0)
-            return self._value(maps, tally_pairs(self.rows, query, 0, np.inf))
+        return self.checked_objective(L).value
 
     def lower_bound(self, triplets: Ints, weights: Floats) -> float:
         """What `weights` on distinct (row, target, other-class row) `triplets` prove."""
-        i, j, l = self._check_triplets(np.asarray(triplets).reshape(-1, 3))
+        return self.checked_bound(triplets, weights).value
+
+    def checked_objective(
+        self, L: Floats, offered: Floats | None = None, seconds: float = np.inf
+    ) -> Rounded:
+        """If L has the metric of the maps `offered`, a search that was made for those may serve."""
+        maps = np.asarray(L, np.float64).reshape(len(self.pull_term), -1, self.rows.X.shape[1])
+        with single_threaded_blas():
+            drift = 2 * max(self.rows.centred.plain_error(own.T) for own in maps)
+            if self._best and self._best[1].query.maps is offered and drift < DRIFT:
+                found = self._best[1]
+            else:
+                query, drift = self._query(maps, self._margins(maps), CHECK_WIDEN, 0.0), 0.0
+                tally = tally_pairs(self.rows, query, self.budget, seconds)
+                ends = np.concatenate([np.zeros((2, 0), np.int32), *tally.kept], axis=1)
+                pairs = Scatter(*ends) if tally.room >= 0 else None
+                found = Found(query, tally.hinge, tally.counts, pairs)
+            return checked_objective(self.rows, self.targets, self.pull_term, maps, found, drift)
+
+    def checked_bound(
+        self, triplets: Ints, weights: Floats, survey: Survey | None = None
+    ) -> Rounded:
+        """A `survey` adds the weights that it summed for crowded rows."""
+        i, slots, l = self.check_triplets(np.asarray(triplets).reshape(-1, 3))
         weights = np.clip(np.asarray(weights, np.float64), 0, self.mu)
-        a, b, signed = np.tile(i, 2), np.append(l, j), np.append(weights, -weights)
-        width, grams = self.W.shape[2], []
-        for part, basis in enumerate(np.concatenate([self.W, self.N], axis=2)):
-            Z, own = padded(self.rows.centred @ basis), self.parts[b] == part
-            G = Z.T @ laplacian_product(Z, a[own], b[own], signed[own], self.rows.compiled)
-            if np.trace(G[width:, width:]) > NULL_RATIO * np.sum(Z[:, width:] ** 2):
-                return 0.0  # weight rests on an impostor that can be pushed away at no cost
-            grams.append(G[:width, :width])
-        return _bound(weights.sum(), np.stack(grams))
+        weight = survey.weight if survey else 0.0
+        if not (weight or weights.any()):
+            return Rounded(0.0)
+        weights = weights * self._held(i, l)
+        # One term for each target pair, and for each run of one impostor pair.
+        totals = np.bincount(i * self.targets.shape[1] + slots, weights, self.targets.size)
+        pulled = np.flatnonzero(totals)
+        near = pulled // self.targets.shape[1], self.targets.take(pulled), totals[pulled]
+        runs = np.flatnonzero(np.diff(i, prepend=-1) | np.diff(l, prepend=-1))
+        far = i[runs], l[runs], np.add.reduceat(weights, runs) if len(runs) else weights
+        grams, errors = [], []
+        with single_threaded_blas():
+            for part, frame in self._each:
+                own = (Scatter(*(x[self.parts[e[1]] == part] for x in e)) for e in (far, near))
+                G, error = checked_gram(frame, *own)
+                if survey and survey.crowded:
+                    G += survey.gram[part, : frame.width, : frame.width]
+                    error += self._crowded_error(survey, part)
+                grams.append(G)
+                errors.append(error)
+            return self._bound(weight + weights.sum(), grams, errors)
+
+    def unsolved(self, L: Floats) -> tuple[Floats, Rounded]:
+        """A multiple of the maps so small that its loss needs no search: every slack is 1."""
+        rows, sizes = self.rows, np.bincount(self.rows.labels)
+        reach = max(np.linalg.norm(np.abs(own) @ rows.centred.extent) for own in L)
+        L = L * (1e-7 / (reach or 1.0))
+        triplets = (self.targets >= 0).sum(axis=1) @ (len(rows) - sizes[rows.labels])
+        value = self.mu * triplets + self.pull_term.ridges @ np.sum(L**2, axis=(1, 2))
+        return L, Rounded(float(value + 1e-12 * triplets), 1e-12 * triplets)
 
     def survey(
         self,
@@ -160,7 +252,9 @@ class LMNNProblem:
         `expected` counts of such pairs spare a second pass when rows are crowded. The pairs in
         `also` are kept wherever they lie.
         """
-        maps, margins = self._in_units_of_x(L.astype(np.float64), widen)
+        L = L.astype(np.float64)
+        maps, margins = self._in_units_of_x(L, widen, smoothing)
+        self.last_tried = maps
         query = self._query(maps, margins, widen, smoothing)
         overflowed = False
         while True:
@@ -171,13 +265,19 @@ class LMNNProblem:
                 break
             expected, overflowed = tally.counts, True
             del tally
+        pairs = PairList(self.rows, tally.kept)
+        tally.kept.clear()
         working_set = self.all_pairs
         if working_set is None:
-            pairs = PairList(self.rows, tally.kept)
-            tally.kept.clear()
             working_set = self._working_set(_joined(pairs, also, query))
-        weight, gram = float(tally.pulls.sum()), self._crowded_gram(tally)
-        return Survey(query, self._value(maps, tally), tally.counts, working_set, weight, gram)
+        # Padded columns of W cost nothing.
+        charges = self.pull * np.any(self.W, axis=1, keepdims=True)
+        objective = float(np.sum(charges * L**2) + self.mu * tally.hinge)
+        if self._best is None or objective < self._best[0]:
+            listed = Scatter(pairs.anchors, pairs.impostors) if tally.pulls.size == 0 else None
+            self._best = objective, Found(query, tally.hinge, tally.counts, listed)
+        sums = float(tally.pulls.sum()), *self._crowded_sums(tally)
+        return Survey(query, objective, tally.counts, working_set, *sums)
 
     def extended(self, survey: Survey, also: PairList) -> Survey:
         """A survey with more pairs in its working set."""
@@ -191,8 +291,11 @@ class LMNNProblem:
         weights *= (self.targets >= 0).take(working_set.anchors, axis=0)
         if survey.crowded:
             weights *= (survey.query.strides == 1).take(working_set.anchors)[:, None]
+        if self._sites:
+            weights *= self._held(working_set.anchors, working_set.impostors)[:, None]
         G = working_set.gram(weights) + survey.gram
-        return Proof(survey, weights, G, _bound(weights.sum() + survey.weight, G))
+        grams = [G[part, : frame.width, : frame.width] for part, frame in self._each]
+        return Proof(survey, weights, G, self._bound(weights.sum() + survey.weight, grams).value)
 
     def weights_on(self, working_set: WorkingSet, dual: TripletDual) -> Floats:
         """The weights of `dual` on those of its triplets that are in the working set."""
@@ -207,28 +310,50 @@ class LMNNProblem:
             weights[pairs[found], slots] = dual.weights[found].clip(0, self.mu)
         return weights
 
-    def dual(self, proof: Proof) -> TripletDual:
-        """A proof by the caller's row indices."""
-        working_set, rows = proof.survey.working_set, self.rows
+    def dual(self, proof: Proof | TripletDual) -> tuple[TripletDual, Rounded]:
+        """A proof by the caller's row indices, and what it proves when checked."""
+        if isinstance(proof, TripletDual):
+            return proof, self.checked_bound(proof.triplets, proof.weights)
+        survey, rows = proof.survey, self.rows
         pairs, slots = np.nonzero(proof.weights)
-        held = working_set.anchors[pairs], slots, working_set.impostors[pairs]
+        held = survey.working_set.anchors[pairs], slots, survey.working_set.impostors[pairs]
         chunk = (*held, proof.weights[pairs, slots])
-        if proof.survey.crowded:
-            build = partial(_all_triplets, rows, self.targets, chunk, proof.survey.query)
-            return TripletDual._deferred(build)
-        return TripletDual(*_all_triplets(rows, self.targets, chunk, None))
+        listed = _all_triplets(rows, self.targets, chunk, None)
+        bound = self.checked_bound(*listed, survey)
+        if survey.crowded:
+            build = partial(_all_triplets, rows, self.targets, chunk, survey.query)
+            return TripletDual._deferred(build), bound
+        return TripletDual(*listed), bound
+
+    def _held(self, i: Ints, l: Ints) -> np.ndarray:
+        """Whether a pair may bear weight: not if it can be pushed apart at no cost."""
+        held = np.ones(len(i), bool)
+        for part, (sites, _) in self._sites.items():
+            held &= (self.parts[l] != part) | (sites[i] == sites[l])
+        return held
+
+    def _bound(
+        self, weight: float, grams: Sequence[Floats], errors: list[float] | None = None
+    ) -> Rounded:
+        """What weights on `_held` pairs prove. Without the `errors` of their G, an estimate."""
+        tops = [f.largest(grams[c], errors[c] if errors else None) for c, f in self._each]
+        plain, safe = (weight / max(1.0, *own) for own in zip(*tops, strict=True))
+        safe *= 1 - gamma(len(self.rows)) if errors else 1
+        return Rounded(float(safe), float(plain - safe))
 
     def _working_set(self, pairs: PairList) -> WorkingSet:
         geometry = self.points if len(self.W) == 1 else (self.parts, self.W)
         return WorkingSet(pairs, self.targets, geometry)
 
-    def _in_units_of_x(self, L: Floats, widen: float) -> tuple[Floats, Floats]:
+    def _in_units_of_x(self, L: Floats, widen: float, smoothing: float) -> tuple[Floats, Floats]:
         """Maps and margins, with enough of the null space to push all that differs in it away."""
+        parts, d, width = self.W.shape
+        afford(2 * parts * (L.shape[1] + self.N.shape[2]) * d * (2 * len(self.rows) + width))
         maps = L @ self.W.swapaxes(1, 2)
         margins = self._margins(maps)
         if self.N.shape[2] == 0:
             return maps, margins
-        enough = 1.01 * (1 + widen) * (margins.max(initial=1.0) + 1)
+        enough = 1.01 * (1 + widen) * (margins.max(initial=1.0) + max(smoothing / 2, 1))
         maps = np.concatenate([np.sqrt(enough) * self.N.swapaxes(1, 2), maps], axis=1)
         return maps, self._margins(maps)
 
@@ -237,14 +362,14 @@ class LMNNProblem:
         slots, owners = np.nonzero(self.targets.T >= 0)
         ends = self.targets[owners, slots]
         if len(maps) == 1:
-            Z = product(self.rows.centred, padded(maps[0].T))
+            Z = self.rows.centred.times(padded(maps[0].T))
             margins[slots, owners] = 1 + pair_distances(Z, Z, owners, ends, self.rows.compiled)
             return margins
 
         def fill(part: int) -> None:
             own = self.parts[ends] == part
             used, index = np.unique([owners[own], ends[own]], return_inverse=True)
-            Z = self.rows.centred[used] @ padded(maps[part].T)
+            Z = self.rows.centred.times(padded(maps[part].T), used)
             a, b = index.reshape(2, -1)
             distances = pair_distances(Z, Z, a, b, self.rows.compiled)
             margins[slots[own], owners[own]] = 1 + distances
@@ -264,34 +389,46 @@ class LMNNProblem:
         strides = np.ceil(counts / max(cap, 1)).clip(1).astype(np.int64)
         # Smoothed weights are positive a little beyond the perimeter.
         needed = np.where(query.reach > 0, query.margins.max(axis=0) + query.smoothing / 2, -np.inf)
-        return replace(query, strides=strides, reach=np.maximum(query.reach, needed))
+        reach = np.maximum(query.reach, needed)
+        return replace(query, strides=strides, reach=reach, frames=self.W)
 
-    def _value(self, maps: Floats, tally: Tally) -> float:
-        return float(np.sum(maps @ self.P * maps) + self.mu * tally.hinge)
-
-    def _crowded_gram(self, tally: Tally) -> Floats:
-        X, (parts, d, width) = self.rows.centred, self.W.shape
+    def _crowded_sums(self, tally: Tally) -> tuple[Floats, Floats]:
+        """A survey's `gram` and `sizes`."""
+        parts, _, width = self.W.shape
         if tally.pulls.size == 0:
-            return np.zeros((parts, width, width))
-        G = tally.pushes[:, :d, :d].copy()
-        for ends, pulls in zip(self.targets.T, tally.pulls, strict=True):
-            for part in range(parts):
+            return np.zeros((parts, width, width)), np.zeros(parts)
+        G, totals = tally.pushes[:, :width, :width].copy(), tally.pulls.sum(axis=0)
+        sizes = np.abs(np.trace(G, axis1=1, axis2=2))
+        for part, W in enumerate(self.W):
+            X = self.rows.centred.times(W, tolerance=SUMMED_ERROR)
+            # The pushes are sums of products of rows, which cancel down to their differences.
+            sizes[part] = 6 * totals @ squared_norms(X) + 4 * sizes[part]
+            for ends, pulls in zip(self.targets.T, tally.pulls, strict=True):
                 own = np.flatnonzero((pulls > 0) & (self.parts[ends] == part))
                 V = X[own] - X[ends[own]]
                 G[part] -= cross_product(V * pulls[own, None], V)
-        return self.W.swapaxes(1, 2) @ ((G + G.swapaxes(1, 2)) / 2) @ self.W
+                sizes[part] += pulls[own] @ squared_norms(V)
+        return (G + G.swapaxes(1, 2)) / 2, sizes
 
-    def _check_triplets(self, triplets: Ints) -> Ints:
+    def _crowded_error(self, survey: Survey, part: int) -> float:
+        frame, size = self.frames[part], survey.sizes[part]
+        moved = 8 * survey.weight * frame.coordinates(tolerance=SUMMED_ERROR)[1].max() ** 2
+        return gamma(3 * len(self.rows)) * size + 2.01 * np.sqrt(size * moved) + moved
+
+    def check_triplets(self, triplets: Ints) -> tuple[Ints, Ints, Ints]:
+        """Each one's row, target slot and impostor, in search order."""
         if ((triplets < 0) | (triplets >= len(self.rows))).any():
             raise ValueError("A triplet names a row that does not exist.")
-        i, j, l = places = self.rows.places[triplets.astype(np.intp).T]
-        is_target = self.targets[i] == j[:, None]
-        if not (is_target.any(axis=1) & (self.rows.labels[i] != self.rows.labels[l])).all():
+        i, j, l = self.rows.places.take(triplets.astype(np.intp).T)
+        slots, k = np.full(len(i), -1), self.targets.shape[1]
+        for slot in range(k):
+            slots[self.targets[:, slot].take(i) == j] = slot
+        if (slots < 0).any() or (self.rows.labels.take(i) == self.rows.labels.take(l)).any():
             raise ValueError("A triplet is not (row, one of its targets, row of another class).")
-        keys = np.sort((i * len(self.rows) + l) * is_target.shape[1] + is_target.argmax(axis=1))
+        keys = np.sort((i * len(self.rows) + l) * k + slots)
         if (keys[1:] == keys[:-1]).any():
             raise ValueError("A triplet is listed twice.")
-        return places
+        return i, slots, l
 
 
 def _joined(pairs: PairList, also: PairList | None, query: Query) -> PairList:
@@ -299,8 +436,9 @@ def _joined(pairs: PairList, also: PairList | None, query: Query) -> PairList:
     return pairs if also is None else pairs.joined(also.chosen(query.strides[also.anchors] == 1))
 
 
-def _bound(weight: float, G: Floats) -> float:
-    return float(weight / np.linalg.eigvalsh(G).max(initial=1.0))
+def _stack(bases: list[Floats], least_width: int) -> Floats:
+    width = max(least_width, *(basis.shape[1] for basis in bases))
+    return np.stack([np.pad(basis, [(0, 0), (0, width - basis.shape[1])]) for basis in bases])
 
 
 def _all_triplets(

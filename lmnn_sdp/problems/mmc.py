@@ -15,22 +15,26 @@ s_p = |K (x_a - x_b)| raised to a tiny floor. For diagonal M, only the diagonals
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from lmnn_sdp._limits import afford, check_memory
 from lmnn_sdp._types import Floats
-from lmnn_sdp.linalg import NULL_RATIO, canonical, squared_norms, whiten
+from lmnn_sdp.linalg import canonical, squared_norms
+from lmnn_sdp.rounding import Centred, Rounded, gamma
 
-from .pair_sweep import Sweep, sweep
-from .pairs import Pairs, centred, differences, outer_products
+from .pair_sweep import Sweep, check_kernel, sweep
+from .pairs import ListedPairs, Pairs, differences, outer_products, pair_distances
+from .scatter import Scatter
+from .whitening import Whitening, whiten
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-# Where similar pairs do not differ, dissimilar ones may by this share of their own squared size:
-# above the rounding of a collinear column, below any real signal.
-LEAK_RATIO = 1e-9
+# Arrays the size of the metric, or of the rows, that a solve holds.
+COPIES = 10
 # Rows of L below this share of the largest move no squared distance beyond rounding.
 NEGLIGIBLE = 1e-8
 
@@ -53,79 +57,127 @@ class MMCProblem:
     def __init__(
         self, X: Floats, pairs: Pairs, diagonal: bool = False, regularization: float = 0.0
     ) -> None:
-        self.X, self.pairs, self.diagonal = centred(X), pairs, diagonal
-        S, T = pairs.scatters(self.X)
-        if not T.any():
+        self.rows, self.pairs, self.diagonal = Centred(X), pairs, diagonal
+        self.X, self._similar = self.rows.values, pairs.scatter(similar_only=True)
+        listed = isinstance(pairs, ListedPairs)
+        if not (pair_distances(X, pairs.listed().dissimilar) if listed else self.X).any():
             raise ValueError("Every dissimilar pair joins two equal rows: no metric can part them.")
-        if not S.any():
+        if not (trace := self._similar.diagonal(X).sum()):
             raise UnboundedError(
                 "MMC is unbounded: every similar pair joins two equal rows, so nothing limits the "
                 "metric, whatever the regularization."
             )
-        self._ridge = regularization * np.trace(S) / len(S)
-        self.S = S + self._ridge * np.eye(len(S))
-        self.basis = _whitening(*(np.diag(np.diag(A)) if diagonal else A for A in (self.S, T)))
-        if diagonal:
-            spread = np.sqrt(np.diag(self.S))
-            self.basis = np.eye(len(S))[:, spread > 0] / spread[spread > 0]
-        self.whitened = self.X @ self.basis
+        self._ridge = regularization * trace / X.shape[1]
+
+    @cached_property
+    def frame(self) -> Whitening:
+        """Raises `UnboundedError` if dissimilar pairs differ where S does not charge."""
+        n, d = self.X.shape
+        entries = COPIES * (d if self.diagonal else min(n, d)) * max(n, d)
+        check_memory(entries, f"MMC on {n:,} x {d:,}", "Reduce the features, for example by PCA.")
+        frame = whiten(self.rows, self._similar, self._ridge, diagonal=self.diagonal)
+        apart = frame.resolved and frame.free.size > 0
+        if apart and isinstance(self.pairs, ListedPairs):
+            distances = pair_distances(frame.free_coordinates(), self.pairs.dissimilar)
+            apart = (np.sqrt(distances) > frame.noise[self.pairs.dissimilar].sum(axis=1)).any()
+        if apart or frame.width == 0:
+            raise UnboundedError(
+                "MMC is unbounded: dissimilar pairs differ in a direction in which no similar pair "
+                "does, as with more features than rows, or a column that is constant within each "
+                "class. Raise regularization, for example to 0.1."
+            )
+        return frame
+
+    @cached_property
+    def _coordinates(self) -> tuple[Floats, Floats]:
+        return self.frame.coordinates()
+
+    @property
+    def whitened(self) -> Floats:
+        return self._coordinates[0]
+
+    @property
+    def S(self) -> Floats:
+        return self._similar.matrix(self.rows.X) + self._ridge * np.eye(self.X.shape[1])
 
     def objective(self, L: Floats) -> float:
         """-f at L'L, once that is scaled to <S, M> = 1. L is in the units of X."""
         if self.diagonal and (np.count_nonzero(L, axis=1) > 1).any():
             raise ValueError("The program is diagonal, but a row of L mixes features.")
-        Z = self.X @ L.T
-        size = np.trace(self.pairs.scatters(Z)[0]) + self._ridge * squared_norms(L).sum()
-        total = sweep(self.whitened[:, :0], Z, self.pairs).distance_sum
-        return -total / np.sqrt(size) if size > 0 else 0.0
+        return self.checked(L, None)[0].value
 
     def lower_bound(self, dual: Floats) -> float:
         """The bound that the map `dual`, in the units of X, proves."""
-        return self._bound(sweep(self.whitened, self.X @ dual.T, self.pairs))
+        return self._checked_bound(sweep(self.whitened, self.rows.times(dual.T), self.pairs)).value
+
+    def checked(self, L: Floats, dual: Floats | None) -> tuple[Rounded, Rounded]:
+        """The objective and the bound, for maps in X's units. One pass serves if `dual` is L."""
+        Z, errors = self.rows.times_with_errors(L.T)
+        check_kernel(Z, self.pairs)
+        sums = sweep(self.whitened if dual is L else Z[:, :0], Z, self.pairs)
+        # Distances from inner products round at the scale of the rows, and most near the floor.
+        lost = 4 * gamma(len(L)) * sums.degrees @ squared_norms(Z) + self._depth * sums.floored_sum
+        lost += abs(sums.floored_sum - sums.distance_sum) + 2 * self.pairs.counts[1] * errors.max()
+        size, room = self._size(L, Z, errors)
+        plain = sums.distance_sum / np.sqrt(size) if size > 0 else 0.0
+        safe = max(sums.distance_sum - lost, 0.0) / np.sqrt(size + room) if size > 0 else 0.0
+        objective = Rounded(-float(safe), float(plain - safe))
+        if dual is None:
+            return objective, Rounded(-np.inf)
+        if dual is not L:
+            sums = sweep(self.whitened, self.rows.times(dual.T), self.pairs)
+        return objective, self._checked_bound(sums)
 
     def evaluate(self, K: Floats) -> Evaluation:
         """Both values from one pass, for a whitened map of unit Frobenius norm."""
+        afford(K.shape[1] ** 2 * (2 * len(self.X) + 8 * K.shape[1]))
         sums = sweep(self.whitened, self.whitened @ K.T, self.pairs)
         H = np.diag(np.diag(sums.H)) if self.diagonal else sums.H
-        return Evaluation(-sums.distance_sum, self._bound(sums), H / sums.floored_sum)
+        bound = -np.sqrt(sums.floored_sum * self._largest(sums)[0])
+        return Evaluation(-sums.distance_sum, bound, H / sums.floored_sum)
 
     def to_whitened(self, L: Floats) -> Floats:
         """The whitened map that gives the distances of L; if diagonal, of its diagonal."""
         if self.diagonal:
-            return np.diag(np.sqrt(squared_norms(L.T) * np.diag(self.S)) @ (self.basis > 0))
-        return np.linalg.lstsq(self.whitened, self.X @ L.T)[0].T
+            return np.diag(np.sqrt(squared_norms(L.T)) @ self.frame.inverse)
+        return L @ self.frame.inverse
 
     def to_original(self, K: Floats) -> Floats:
         """A whitened map in the units of X, with rows in falling order of output variance."""
-        if not self.diagonal:
+        if self.diagonal:
+            weights = self.frame.W @ np.sqrt(squared_norms(K.T))
+            order = np.argsort(-weights * self.X.std(axis=0), kind="stable")
+            L = np.diag(weights)[order[weights[order] > 0]]
+        else:
             _, sizes, axes = np.linalg.svd(K, full_matrices=False)
             kept = sizes > NEGLIGIBLE * sizes[0]
-            return canonical(sizes[kept, None] * axes[kept] @ self.basis.T, self.X)
-        weights = np.sqrt(squared_norms(self.basis @ K.T))
-        order = np.argsort(-weights * self.X.std(axis=0), kind="stable")
-        return np.diag(weights)[order[weights[order] > 0]]
+            L = canonical(sizes[kept, None] * axes[kept] @ self.frame.W.T, self.X)
+        return L / np.sqrt(self._size(L, *self.rows.times_with_errors(L.T))[0])
 
-    def _bound(self, sums: Sweep) -> float:
-        largest = np.diag(sums.H).max() if self.diagonal else np.linalg.eigvalsh(sums.H)[-1]
-        return -np.sqrt(sums.floored_sum * largest)
+    @property
+    def _depth(self) -> float:
+        """The relative error of a sum in a sweep."""
+        if isinstance(self.pairs, ListedPairs):
+            return gamma(Scatter(*self.pairs.dissimilar.T).depth(self.X[:, :1]) + len(self.X))
+        return gamma(2 * len(self.X))
 
+    def _size(self, L: Floats, Z: Floats, errors: Floats) -> tuple[float, float]:
+        """<S, L'L> and a bound on its error."""
+        size, charge = self._similar.diagonal(Z).sum(), self._ridge * np.sum(L**2)
+        room = gamma(self._similar.depth(self.X) + 2 * sum(L.shape)) * (size + charge)
+        return size + charge, self._similar.error(Z, errors, size) + room
 
-def _whitening(S: Floats, T: Floats) -> Floats:
-    """W with W'SW = I, or an error if the dissimilar pairs' scatter T reaches beyond S."""
-    scale = np.sqrt(np.diag(S) + NULL_RATIO * np.diag(T))
-    # A constant column would be a null direction in which rounding alone makes T leak.
-    varying = np.flatnonzero(scale)
-    basis = np.eye(len(S))[:, varying]
-    scale, S, T = scale[varying], S[varying][:, varying], T[varying][:, varying]
-    W, null = (part / scale[:, None] for part in whiten(S / np.outer(scale, scale)))
-    free = np.einsum("dk,dk->k", null, T @ null) > LEAK_RATIO * (np.diag(T) @ null**2)
-    if free.any():
-        raise UnboundedError(
-            "MMC is unbounded: dissimilar pairs differ in a direction in which no similar pair "
-            "does, as with more features than rows, or a column that is constant within each "
-            "class. Raise regularization, for example to 0.1."
-        )
-    return basis @ W
+    def _largest(self, sums: Sweep, error: float | None = None) -> tuple[float, float]:
+        return self.frame.largest(np.diag(sums.H) if self.diagonal else sums.H, error)
+
+    def _checked_bound(self, sums: Sweep) -> Rounded:
+        X, errors = self._coordinates
+        # H is summed from products of rows, which cancel down to their differences.
+        size, moved = 2 * sums.degrees @ squared_norms(X), 2 * sums.degrees @ errors**2
+        error = 2 * self._depth * size + 2.01 * np.sqrt(size * moved) + moved
+        plain, safe = (np.sqrt(sums.floored_sum * top) for top in self._largest(sums, float(error)))
+        safe *= 1 + self._depth
+        return Rounded(-float(safe), float(safe - plain))
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmnn_sdp._threads import parallel_map
+from lmnn_sdp._limits import afford
+from lmnn_sdp._threads import n_threads, parallel_map
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.linalg import squared_norms
 
-from .pairs import ClassPairs, Pairs, pair_distances, pair_scatter
+from .pairs import ClassPairs, Pairs, pair_distances
+from .scatter import Scatter
 
 # A tile of pairs: small enough to stay in cache between its passes, large enough for BLAS.
 TILE_ROWS, TILE_COLUMNS = 128, 256
@@ -24,22 +26,54 @@ FLOOR = 1e-7
 
 
 class Sweep(NamedTuple):
-    """With r_p = |z_a - z_b| and s_p = max(r_p, floor): Σ r_p, Σ s_p and H = Σ C_p / s_p."""
+    """With r_p = |z_a - z_b| and s_p = max(r_p, floor): Σ r_p, Σ s_p and H = Σ C_p / s_p.
+
+    A row's entry of `degrees` is the sum of 1 / s_p over its pairs.
+    """
 
     distance_sum: float
     floored_sum: float
     H: Floats
+    degrees: Floats
 
 
 def sweep(X: Floats, Z: Floats, pairs: Pairs) -> Sweep:
     """Distances come from the rows of Z and the outer products C_p from X. Both are centred."""
-    floor = FLOOR * (np.sqrt(squared_norms(Z).mean()) or 1.0)
+    afford(sweep_work(pairs, X.shape[1], Z.shape[1]))
+    floor = FLOOR * (np.sqrt(Z.var(axis=0).sum()) or 1.0)
     if isinstance(pairs, ClassPairs):
         order, class_ends = pairs.by_class
-        return _sweep_classes(X[order], Z[order], class_ends, floor)
+        sums = _sweep_classes(X[order], Z[order], class_ends, floor)
+        return sums._replace(degrees=sums.degrees[np.argsort(order)])
     distances = np.sqrt(pair_distances(Z, pairs.dissimilar))
-    floored = np.maximum(distances, floor)
-    return Sweep(distances.sum(), floored.sum(), pair_scatter(X, pairs.dissimilar, 1 / floored))
+    floored, (a, b) = np.maximum(distances, floor), pairs.dissimilar.T
+    degrees = np.bincount(np.append(a, b), np.tile(1 / floored, 2), len(X)).astype(np.float64)
+    return Sweep(distances.sum(), floored.sum(), Scatter(a, b, 1 / floored).matrix(X), degrees)
+
+
+def sweep_work(pairs: Pairs, width: int, rank: int) -> float:
+    if isinstance(pairs, ClassPairs):
+        each = 2 * (width + rank) + 100
+        return pairs.counts[1] * each / n_threads() + 2.0 * len(pairs.codes) * width**2
+    return pairs.counts[1] * (width**2 + 100.0 * (width + rank))
+
+
+def check_kernel(Z: Floats, pairs: Pairs) -> None:
+    """Compare the compiled inner loop, if a sweep uses it, with NumPy on a sample of rows."""
+    if isinstance(pairs, ClassPairs) and len(Z) >= ROWS_FOR_KERNEL:
+        from .pair_kernels import invert_tile
+
+        sample, outcomes = Z[:: 1 + len(Z) // TILE_ROWS], []
+        for invert in (invert_tile, _invert_tile):
+            tile = np.stack([squared_norms(sample - row) for row in sample])
+            sums, floor = np.zeros((3, len(tile))), FLOOR * (np.sqrt(tile.mean()) or 1.0)
+            invert(tile, np.arange(len(tile)) // 2 - 2, floor, sums)
+            outcomes.append(np.vstack([tile, sums]))
+        if not np.allclose(outcomes[0], outcomes[1], rtol=1e-9, atol=0):
+            raise RuntimeError(
+                "Internal error: the pass over all pairs disagrees with plain NumPy, so nothing "
+                "is proved. Reinstall lmnn-sdp and Numba; if this persists, please report it."
+            )
 
 
 def _sweep_classes(X: Floats, Z: Floats, class_ends: Ints, floor: float) -> Sweep:
@@ -81,7 +115,7 @@ def _sweep_classes(X: Floats, Z: Floats, class_ends: Ints, floor: float) -> Swee
     distance_sum, floored_sum, column_sums = (sum(values) for values in zip(*parts, strict=True))
     degrees = products[:, -1] + column_sums
     half = X.T @ (degrees[:, None] / 2 * X - products[:, :-1])
-    return Sweep(distance_sum, floored_sum, half + half.T)
+    return Sweep(distance_sum, floored_sum, half + half.T, degrees)
 
 
 def _invert_tile(tile: Floats, skips: Ints, floor: float, sums: Floats) -> None:

@@ -1,16 +1,17 @@
 """The similar and dissimilar pairs of MMC and POLA: listed, or implied by class labels."""
 
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_classes
-from lmnn_sdp.linalg import squared_norms
+
+from .scatter import ClassScatter, Scatter
 
 # Entries of the row differences formed at once: cache use against calls into NumPy.
 CHUNK_ENTRIES = 1 << 16
@@ -29,9 +30,8 @@ class ListedPairs(NamedTuple):
     def listed(self) -> "ListedPairs":
         return self
 
-    def scatters(self, X: Floats) -> tuple[Floats, Floats]:
-        """The sums of (x_a - x_b)(x_a - x_b)' over the similar and the dissimilar pairs."""
-        return pair_scatter(X, self.similar), pair_scatter(X, self.dissimilar)
+    def scatter(self, similar_only: bool) -> Scatter:
+        return Scatter(*(self.similar if similar_only else np.concatenate(self)).T)
 
 
 class ClassPairs:
@@ -71,13 +71,10 @@ class ClassPairs:
 
         return ListedPairs(draw(np.arange(len(order)) + 1, ends), draw(ends, len(order)))
 
-    def scatters(self, X: Floats) -> tuple[Floats, Floats]:
-        """As `ListedPairs.scatters`, in time linear in the rows."""
-        n, sizes = len(X), self.sizes[self.codes, None]
-        deviations = class_deviations(X, self.codes)
-        centres = X - deviations - X.mean(axis=0)
-        similar = deviations.T @ (sizes * deviations)
-        return similar, deviations.T @ ((n - sizes) * deviations) + n * centres.T @ centres
+    def scatter(self, similar_only: bool) -> Scatter:
+        """In time linear in the rows."""
+        codes = self.codes if similar_only else np.zeros_like(self.codes)
+        return ClassScatter(codes, np.bincount(codes)[codes].astype(np.float64))
 
 
 Pairs = ListedPairs | ClassPairs
@@ -94,6 +91,28 @@ def read_pairs(
     return ListedPairs(
         check_pairs("similar", similar, n_rows), check_pairs("dissimilar", dissimilar, n_rows)
     )
+
+
+def check_not_pairs(X: Any, y: Any) -> None:
+    """Other packages take pairs as X, with labels of ±1. Here X always holds rows."""
+    advice = (
+        "To learn from pairs, pass the rows as X, and arrays of their indices, of shape "
+        "(pairs, 2), as similar= and dissimilar=."
+    )
+    try:
+        shape = X.shape if hasattr(X, "shape") else np.asarray(X).shape
+    except ValueError:  # ragged rows, which a later check names
+        return
+    if len(shape) == 3:
+        raise ValueError(f"X must have shape (rows, features), not {shape}. {advice}")
+    if shape[1:] == (2,) and y is not None and set(np.asarray(y).ravel().tolist()) == {-1, 1}:
+        values = np.asarray(X)
+        if values.dtype.kind in "iuf" and (values == np.abs(np.floor(values))).all():
+            warnings.warn(
+                "X looks like pairs of row indices with labels of ±1, and is read as rows of two "
+                f"features. {advice}",
+                stacklevel=5,
+            )
 
 
 def check_pairs(name: str, pairs: Any, n_rows: int, allow_empty: bool = False) -> Ints:
@@ -117,23 +136,6 @@ def check_pairs(name: str, pairs: Any, n_rows: int, allow_empty: bool = False) -
     return array.astype(np.intp)
 
 
-def centred(X: Floats) -> Floats:
-    """X less its mean. A row is taken off first, so that a constant column is exactly 0."""
-    X = X - X[0]
-    X -= X.mean(axis=0)
-    return X
-
-
-def class_deviations(X: Floats, codes: Ints) -> Floats:
-    """Each row less the mean of its class: exactly 0 where the class does not vary."""
-    _, first, codes, sizes = np.unique(
-        codes, return_index=True, return_inverse=True, return_counts=True
-    )
-    X = X - X[first[codes]]
-    averaging = sparse.csr_array((1 / sizes[codes], (codes, np.arange(len(X)))))
-    return X - (averaging @ X)[codes]
-
-
 def differences(X: Floats, pairs: Ints) -> Floats:
     return X.take(pairs[:, 0], axis=0) - X.take(pairs[:, 1], axis=0)
 
@@ -145,19 +147,7 @@ def chunks(n_pairs: int, width: int) -> Iterator[slice]:
 
 def pair_distances(Z: Floats, pairs: Ints) -> Floats:
     """The squared Euclidean distance within each pair."""
-    distances = np.empty(len(pairs))
-    for part in chunks(len(pairs), Z.shape[1]):
-        distances[part] = squared_norms(differences(Z, pairs[part]))
-    return distances
-
-
-def pair_scatter(X: Floats, pairs: Ints, weights: Floats | None = None) -> Floats:
-    """The weighted sum of (x_a - x_b)(x_a - x_b)', from the differences so that nothing cancels."""
-    total = np.zeros((X.shape[1], X.shape[1]))
-    for part in chunks(len(pairs), X.shape[1]):
-        V = differences(X, pairs[part])
-        total += V.T @ (V if weights is None else weights[part, None] * V)
-    return total
+    return Scatter(*pairs.T).distances(Z)
 
 
 def outer_products(V: Floats) -> Floats:

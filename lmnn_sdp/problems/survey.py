@@ -11,16 +11,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lmnn_sdp._limits import OutOfTime
 from lmnn_sdp._threads import n_threads, parallel_map, single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.neighbors.impostors import TreeScan, choose_scan
-from lmnn_sdp.neighbors.layout import padded, product
+from lmnn_sdp.neighbors.layout import padded
 from lmnn_sdp.neighbors.pairs import add_laplacian_product, pair_distances
 from lmnn_sdp.neighbors.rows import Rows
 
-
-class OutOfTime(Exception):
-    """A pass was abandoned at its deadline."""
+# The error allowed in a whitened row whose sums will prove a bound.
+SUMMED_ERROR = 1e-13
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ class Query:
     """What a pass looks for, by row in search order.
 
     `maps` (parts, rank, d) are in the units of X. `margins` (k, n) are 1 + the distances to the
-    targets, or -inf. Pairs closer than their first row's `reach` are kept.
+    targets, or -inf. Pairs closer than their first row's `reach` are kept. If a row is
+    crowded, `frames` (parts, d, width) give the coordinates in which its weights are summed.
     """
 
     maps: Floats
@@ -39,6 +40,7 @@ class Query:
     mu: float
     smoothing: float
     search: str
+    frames: Floats | None = None
 
 
 @dataclass
@@ -93,7 +95,7 @@ class _PartSearch:
         self.reach, self.compiled = query.reach, rows.compiled
         L = query.maps[part]
         L = L[: max(1, len(np.trim_zeros(L.any(axis=1), "b")))]
-        self.Z = product(rows.centred, padded(L.T))
+        self.Z = rows.centred.times(padded(L.T))
         self.anchors = np.flatnonzero(query.reach > 0).astype(np.int32)
         self.members = np.flatnonzero(query.parts == part).astype(np.int32)
         labels = rows.labels[self.members]
@@ -120,8 +122,9 @@ class _PartSearch:
 def _tally_share(rows: Rows, share: slice, query: Query, budget: float, seconds: float) -> Tally:
     deadline = time.perf_counter() + seconds
     crowded = query.strides.max() > 1
-    X = padded(rows.centred) if crowded else rows.centred[:0]
-    d = X.shape[1] if crowded else 0
+    frames = padded(query.frames) if crowded and query.frames is not None else None
+    d = 0 if frames is None else frames.shape[2]
+    X: Floats = np.zeros((0, 0))
     # Blocks go to lanes in a fixed pattern, so that sums do not depend on timing.
     lanes = n_threads() if rows.compiled else 1
     tallies = [
@@ -154,6 +157,8 @@ def _tally_share(rows: Rows, share: slice, query: Query, budget: float, seconds:
     with single_threaded_blas():
         for part in range(len(query.maps)):
             search = _PartSearch(rows, query, part)
+            if frames is not None:
+                X = rows.centred.times(frames[part], tolerance=SUMMED_ERROR)
             parallel_map(run, range(lanes))
     for other in tallies[1:]:
         tallies[0].absorb(other)

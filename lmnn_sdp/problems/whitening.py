@@ -1,90 +1,265 @@
-"""Coordinates in which the pull term <P, M> is the trace of M.
+"""The one whitening: coordinates in which P, a scatter plus a ridge, is the identity.
 
-Given the targets, LMNN is affine-invariant, so this loses nothing and makes units irrelevant.
+It drops a direction only if the rows differ in it by no more than their own rounding. A bound
+never assumes that it worked: P is formed again in the new coordinates, with its error.
 """
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lmnn_sdp._limits import afford
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.linalg import NULL_RATIO, column_spread, squared_norms, whiten
-from lmnn_sdp.neighbors.layout import cross_product, product
+from lmnn_sdp.linalg import squared_norms, triangle
+from lmnn_sdp.rounding import RESOLUTION, Centred, gamma
 
-# Squared distance in the null space, in units of the columns' spread, that counts as zero.
-SAME_POINT = 1e-14
+from .scatter import Scatter
+
+# The error allowed in a whitened row, as a share of a typical difference.
+ACCURACY = 1e-11
+# Rows are one point in the free directions unless they differ by this many times RESOLUTION.
+SAME_POINT = 10
+# A row this many times the typical size can hide other rows' differences from a factorisation.
+FAR_OUT = 1e3
+# Pairs from which the typical size of a column's entries is taken.
+SAMPLE_PAIRS = 2_000
+
+
+class _Directions(NamedTuple):
+    W: Floats
+    inverse: Floats
+    free: Floats
+    noise: Floats
+    resolved: bool = True
+
+
+class Span(NamedTuple):
+    """Orthonormal `axes` (d, n) that hold the centred rows, but for a distance of `outside`."""
+
+    axes: Floats
+    outside: Floats
+
+
+def span_of(A: Floats) -> Span:
+    """Where features outnumber rows, every program has an optimum in the span of the rows."""
+    afford(14 * len(A) * A.size)
+    axes = np.linalg.qr(A.T)[0]
+    inside = A @ axes
+    sizes = np.abs(A) + np.abs(inside) @ np.abs(axes.T)
+    left = np.abs(A - inside @ axes.T) + gamma(len(A)) * sizes
+    return Span(axes, np.sqrt(squared_norms(left)))
 
 
 @dataclass(frozen=True)
 class Whitening:
-    """Per part: `W` (d, width) with W'PW = I, and `N`, directions in which P does not charge.
+    """`W` (d, width) has W'PW near I, and L @ `inverse` is a map L in those coordinates.
 
-    Both are padded with zero columns. `N` is scaled so that two rows that differ in it at all
-    are at least 1 apart.
+    `free` (d, q) holds the directions in which rows differ and P charges nothing. Two rows are
+    one point there if they lie within the sum of their `noise`. Unless `resolved`, float64 could
+    not find all directions, and nothing is proved.
     """
 
+    rows: Centred
     W: Floats
-    N: Floats
+    inverse: Floats
+    free: Floats
+    noise: Floats
+    resolved: bool
+    deviation: float
+    _tolerance: float
+    _outside: Floats
+    _correction: Floats | None
+    _slack: float
+
+    @property
+    def width(self) -> int:
+        return self.W.shape[1]
+
+    def coordinates(
+        self, rows: Any = slice(None), tolerance: float | None = None
+    ) -> tuple[Floats, Floats]:
+        """Whitened rows, and a bound on the error of each."""
+        Z, errors = self.rows.times_with_errors(self.W, rows, tolerance or self._tolerance)
+        return Z, errors + self._outside[rows]
+
+    def largest(self, G: Floats, error: float | None = None) -> tuple[float, float]:
+        """The largest eigenvalue of a whitened G relative to P; for a diagonal, the largest ratio.
+
+        It comes twice: as computed, and then, given a bound on the `error` in G, raised so that
+        it is never below the exact value.
+        """
+        C = self._correction
+        if G.ndim == 1:
+            top = float(G.max(initial=0.0))
+        else:
+            top = float(np.linalg.eigvalsh(G if C is None else C.T @ G @ C).max(initial=0.0))
+        if error is None:
+            return top, top
+        if not self.resolved:
+            return top, np.inf
+        # An eigenvalue is off by a small multiple of the width; the congruence, of its square.
+        error += gamma(4 * len(G) if C is None else 4 * len(G) ** 2) * float(np.linalg.norm(G))
+        return top, float((top + error / (1 - self.deviation)) / (1 - self._slack))
+
+    def free_coordinates(self) -> Floats:
+        return self.rows.times_with_errors(self.free, tolerance=RESOLUTION)[0]
+
+    def sites(self, members: np.ndarray) -> tuple[Ints, float]:
+        """A number for each point that `members` take in the free directions, or -1 for a row at
+        none of them; and the least distance from one of those points to another row.
+        """
+        sites, least = np.zeros(len(self.rows), np.int32), np.inf
+        if self.free.shape[1]:
+            left, F = np.arange(len(sites)), self.free_coordinates()
+            sites -= 1
+            while members[left].any():
+                first = members[left].argmax()
+                distances = np.sqrt(squared_norms(F - F[first]))
+                apart = distances > self.noise[left] + self.noise[left[first]]
+                sites[left[~apart]] = left[first]
+                left, F, least = left[apart], F[apart], distances[apart].min(initial=least)
+        return sites, least if np.isfinite(least) else 1.0
 
 
-def pull_matrices(
-    X: Floats, targets: Ints, parts: Ints, mu: float, regularization: float, pooling: float
-) -> Floats:
-    """P for each part; a pair belongs to the part of its target."""
-    rows, slots = np.nonzero(targets >= 0)
-    ends = targets[rows, slots]
-    sizes, d = np.bincount(parts), X.shape[1]
-    C = np.zeros((len(sizes), d, d))
-    step = 1 + 2_000_000 // d
-    for part, block in enumerate(C):
-        pairs = np.flatnonzero(parts[ends] == part)
-        for chunk in np.split(pairs, range(step, len(pairs), step)):
-            V = X[rows[chunk]] - X[ends[chunk]]
-            block += cross_product(V, V)
-        block[np.diag_indices(d)] += regularization * np.trace(block) / d
-    if pooling:
-        C = (1 - pooling) * C + pooling * (sizes / len(X))[:, None, None] * C.sum(axis=0)
-    return (1 - mu) * C
+def whiten(
+    rows: Centred,
+    scatter: Scatter,
+    ridge: float = 0.0,
+    *,
+    diagonal: bool = False,
+    in_span: bool = True,
+) -> Whitening:
+    """With `diagonal`, only P's diagonal counts. With `in_span`, a ridge adds no direction."""
+    (n, d), outside = rows.X.shape, np.zeros(len(rows))
+    if diagonal:
+        found = _by_column(rows, scatter, ridge)
+    elif ridge == 0:
+        found = _by_factoring(rows, scatter)
+    else:
+        span = span_of(rows.values) if d > n and in_span else None
+        R = scatter.root(rows.X if span is None else rows.values @ span.axes, ridge)
+        W, inverse = np.linalg.inv(R), R.T
+        if span is not None:
+            W, inverse, outside = span.axes @ W, span.axes @ inverse, span.outside / np.sqrt(ridge)
+        found = _Directions(W, inverse, np.zeros((d, 0)), np.zeros(n))
+
+    W, width = found.W, found.W.shape[1]
+    tolerance = ACCURACY * np.sqrt(width / (scatter.weights.sum() or 1.0))
+    used, own = scatter.compact()
+    afford(2 * n * W.size)
+    Z, errors = rows.times_with_errors(W, used, tolerance)
+    P = own.diagonal(Z) + ridge * squared_norms(W.T) if diagonal else own.matrix(Z)
+    error = own.error(Z, errors + outside[used], P.sum() if diagonal else np.trace(P))
+    if ridge:
+        P = P if diagonal else P + ridge * W.T @ W
+        # The ridge is itself a sum over the pairs.
+        error += gamma(2 * d + scatter.depth(rows.X)) * ridge * np.sum(W**2)
+    deviation = float(np.linalg.norm(P - (1 if diagonal else np.eye(width))))
+    resolved, correction, slack = found.resolved, None, deviation + error
+    if not slack < 0.5:
+        resolved, deviation, slack = False, 0.0, 0.0
+    elif not diagonal and deviation > 10 * error:  # W is rounded too, and so cannot do better
+        correction = np.linalg.inv(np.linalg.cholesky(P)).T
+        slack = 2 * error + gamma(8 * width**2)
+    return Whitening(rows, *found[:4], resolved, deviation, tolerance, outside, correction, slack)
 
 
-def whitening(X: Floats, P: Floats, parts: Ints, regularized: bool) -> Whitening:
-    """`X` is centred."""
-    spread = column_spread(X)
-    ranges, nulls = [], []
-    for part, block in enumerate(P):
-        # A penalty makes P definite, and may dwarf a column's own spread.
-        scale = np.sqrt(np.diag(block)) if regularized and block.any() else spread
-        W, N = (basis / scale[:, None] for basis in whiten(block / np.outer(scale, scale)))
-        if W.shape[1] > len(X):  # the optimum lies in the span of the rows
-            W = W @ np.linalg.qr((X @ W).T)[0]
-        ranges.append(W)
-        nulls.append(_separating(X, N, parts == part))
-    return Whitening(_stack(ranges, 1), _stack(nulls, 0))
+def _by_column(rows: Centred, scatter: Scatter, ridge: float) -> _Directions:
+    spread = np.sqrt(scatter.diagonal(rows.X) + ridge)
+    axes = _axes(np.flatnonzero(spread), len(spread))
+    free, noise = _still_columns(rows.X, spread == 0), np.full(len(rows), SAME_POINT * RESOLUTION)
+    return _Directions(axes / spread[spread > 0], axes * spread[spread > 0], free, noise)
 
 
-def _separating(X: Floats, N: Floats, members: np.ndarray) -> Floats:
-    """The directions of N in which the data vary, scaled as `Whitening` says."""
-    if N.shape[1] == 0:
-        return N
-    Z = product(X, N)
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(Z.T)))
-    axes = axes[:, variances > NULL_RATIO]
-    if axes.shape[1] == 0:
-        return N[:, :0]
-    Z = Z @ axes
-    _, distinct = np.unique(Z.round(9) + 0.0, axis=0, return_index=True)
-    _, own = np.unique(Z[members].round(9) + 0.0, axis=0, return_index=True)
-    return N @ axes / np.sqrt(_least_separation(Z[distinct], Z[members][own]))
+def _by_factoring(rows: Centred, scatter: Scatter) -> _Directions:
+    X, (n, d) = rows.X, rows.X.shape
+    floor = RESOLUTION * np.sqrt(scatter.weights.sum())
+    R = scatter.root(X) if d <= n else None
+    if R is not None and np.diag(R).all():
+        afford(6 * d**3)
+        with np.errstate(over="ignore", invalid="ignore"):
+            W = np.linalg.inv(R)
+            if floor * np.linalg.norm((rows.extent + np.abs(rows.centre))[:, None] * W) < 1:
+                return _Directions(W, R.T, np.zeros((d, 0)), np.zeros(n))
+
+    # In units of the largest entry that differs within a pair, rounding has one size everywhere.
+    largest = np.zeros(d)
+    for block in scatter.blocks(X):
+        np.maximum(largest, _sizes(X, scatter, block).max(axis=0), out=largest)
+    moving = np.flatnonzero(largest)
+    units = _power_of_two(np.maximum(largest, 1e-30 * rows.extent)[moving])
+    afford((20 * max(n, d) + 40 * min(n, d)) * min(n, d) ** 2 if R is None else 40 * d**3)
+    if R is None:
+        scaled = rows.values[:, moving] / units
+        basis = np.linalg.qr(scaled.T)[0]
+        _, values, vectors = np.linalg.svd(scatter.root(scaled @ basis))
+        vectors = vectors @ basis.T
+    else:
+        _, values, vectors = np.linalg.svd(R[:, moving] / units, full_matrices=False)
+    rank = int(np.count_nonzero(values > floor))
+    directions, inverse = np.zeros((d, len(values))), np.zeros((d, rank))
+    directions[moving] = (vectors / units).T
+    inverse[moving] = (vectors[:rank] * units).T * values[:rank]
+
+    sizes = (np.abs(X[:, moving]) / units).max(axis=1, initial=1.0)
+    noise = SAME_POINT * RESOLUTION * sizes
+    free = np.hstack([_varying(rows, directions[:, rank:], noise), _still_columns(X, largest == 0)])
+    resolved = rank == len(values) or rank >= _rank_row_by_row(X, scatter)
+    return _Directions(directions[:, :rank] / values[:rank], inverse, free, noise, resolved)
 
 
-def _least_separation(A: Floats, B: Floats) -> float:
-    least = np.inf
-    for point in B:
-        distances = squared_norms(A - point)
-        least = distances[distances > SAME_POINT].min(initial=least)
-    return least if np.isfinite(least) else 1.0
+def _sizes(X: Floats, scatter: Scatter, block: slice) -> Floats:
+    """The larger entry of each pair, where the two differ."""
+    A, B = X[scatter.a[block]], X[scatter.b[block]]
+    return np.maximum(np.abs(A), np.abs(B)) * (A != B)
 
 
-def _stack(bases: list[Floats], least_width: int) -> Floats:
-    width = max(least_width, *(basis.shape[1] for basis in bases))
-    return np.stack([np.pad(basis, [(0, 0), (0, width - basis.shape[1])]) for basis in bases])
+def _power_of_two(values: Floats) -> Floats:
+    """Rounded down, so that dividing by it is exact."""
+    return np.ldexp(0.5, np.frexp(values)[1])
+
+
+def _axes(columns: Ints, d: int) -> Floats:
+    return (np.arange(d)[:, None] == columns).astype(np.float64)
+
+
+def _varying(rows: Centred, null: Floats, noise: Floats) -> Floats:
+    """The combinations of the `null` directions in which some row stands out from the noise."""
+    if null.shape[1] == 0:
+        return null
+    afford((12 * len(null) + 50 * null.shape[1]) * len(rows) * null.shape[1] / 4)
+    F = rows.times_with_errors(null, tolerance=RESOLUTION)[0]
+    F = (F - F[noise.argmin()]) / noise[:, None]
+    axes = np.linalg.svd(triangle(F), full_matrices=False)[2].T
+    return null @ axes[:, np.abs(F @ axes).max(axis=0) > 2]
+
+
+def _still_columns(X: Floats, still: np.ndarray) -> Floats:
+    """Those of the columns that no pair differs in, in units of their least real step."""
+    ordered = np.sort(X[:, still], axis=0)
+    steps = np.diff(ordered, axis=0)
+    real = steps > RESOLUTION * np.maximum(np.abs(ordered[1:]), np.abs(ordered[:-1]))
+    units = np.where(real, steps, np.inf).min(axis=0, initial=np.inf)
+    units = np.maximum(units, 1e-30 * (ordered[-1] - ordered[0]))
+    return _axes(np.flatnonzero(still)[real.any(axis=0)], len(still)) / units[real.any(axis=0)]
+
+
+def _rank_row_by_row(X: Floats, scatter: Scatter) -> int:
+    """The rank when each pair is judged by its own size, or 0 if no pair lies far out.
+
+    Beside a row at 1e20, all other rows' differences look like rounding, and are not.
+    """
+    sizes = _sizes(X, scatter, slice(None, None, 1 + len(scatter) // SAMPLE_PAIRS))
+    counts = np.count_nonzero(sizes, axis=0)
+    medians = np.sort(sizes, axis=0)[len(sizes) - 1 - counts // 2, np.arange(X.shape[1])]
+    scaled: Floats = X[:, counts > 0] / _power_of_two(medians[counts > 0])
+    lengths = np.abs(scaled).max(axis=1, initial=1.0)
+    lengths = np.maximum(lengths[scatter.a], lengths[scatter.b])
+    if lengths.max() < FAR_OUT:
+        return 0
+    levelled = Scatter(scatter.a, scatter.b, lengths**-2.0)
+    if scaled.shape[1] > len(X):
+        scaled = triangle(scaled.T).T
+    values = np.linalg.svd(levelled.root(scaled), compute_uv=False)
+    return int(np.count_nonzero(values > SAME_POINT * RESOLUTION * np.sqrt(len(scatter))))

@@ -6,7 +6,8 @@ import numpy as np
 
 from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.neighbors.layout import LANES, cross_product, padded, product
+from lmnn_sdp.linalg import cross_product, product
+from lmnn_sdp.neighbors.layout import LANES, padded
 from lmnn_sdp.neighbors.pairs import (
     group_by_row,
     laplacian_product,
@@ -117,7 +118,11 @@ class WorkingSet(PairList):
         edges = [0, *np.cumsum(used.sum(axis=1)).tolist()]
         blocks = [slice(*edges[c : c + 2]) for c in range(len(W))]
         X, centred = np.empty((edges[-1], W.shape[2])), self.rows.centred
-        parallel_map(lambda c: np.matmul(centred[used[c]], W[c], out=X[blocks[c]]), range(len(W)))
+
+        def fill(part: int) -> None:
+            X[blocks[part]] = centred.times(W[part], used[part])
+
+        parallel_map(fill, range(len(W)))
         return Points(X, blocks)
 
     def margins(self, Z: Floats) -> Floats:

@@ -13,7 +13,6 @@ from scipy import sparse
 
 from ._limits import check_memory
 from ._types import Floats, Ints
-from .rounding import typical_row
 
 # A sparse X is made dense; past this many entries (4 GB) that is refused.
 MAX_DENSE_ENTRIES = 500_000_000
@@ -100,8 +99,9 @@ def derived_from(X: Floats | None) -> Iterator[None]:
 
 
 def _warn_of_far_rows(X: Floats, low: Floats, high: Floats) -> None:
-    centre = typical_row(X)
-    deviations = np.abs(X[:: 1 + len(X) // 200] - centre)
+    sample = X[:: 1 + len(X) // 200]
+    centre = np.sort(sample, axis=0)[len(sample) // 2]
+    deviations = np.abs(sample - centre)
     # Most cells of a sparse column equal its median, and say nothing of its scale.
     counts, ordered = np.count_nonzero(deviations, axis=0), np.sort(deviations, axis=0)
     spread = ordered[len(ordered) - 1 - counts // 2, np.arange(X.shape[1])]

@@ -79,8 +79,10 @@ class Svec:
         return A[..., self.rows, self.columns] * self.scale
 
     def unpack(self, a: Floats) -> Floats:
-        A = np.empty((self.width, self.width))
-        A[self.rows, self.columns] = A[self.columns, self.rows] = a / self.scale
+        """A stack of matrices, from their vectors joined end to end."""
+        entries = a.reshape(-1, len(self.scale)) / self.scale
+        A = np.empty((len(entries), self.width, self.width))
+        A[:, self.rows, self.columns] = A[:, self.columns, self.rows] = entries
         return A
 
     def outer(self, V: Floats) -> Floats:

@@ -33,9 +33,14 @@ def gamma(operations: float) -> float:
 
 
 def typical_row(X: Floats) -> Floats:
-    """A median of each column, which a sentinel cannot drag as it drags the mean."""
+    """A row near the columns' medians, which a sentinel cannot drag as it drags their means.
+
+    The medians themselves would not do: they lie far off a thin cloud of collinear columns.
+    """
     sample = X[:: 1 + len(X) // SAMPLE_ROWS]
-    return np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
+    deviations = np.abs(sample - np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2])
+    scales = deviations.mean(axis=0)
+    return sample[(deviations / np.where(scales > 0, scales, 1)).sum(axis=1).argmin()].copy()
 
 
 class Centred:

@@ -41,14 +41,14 @@ FULL_TRIPLETS = 2_000_000
 FULL_ENTRIES = 50_000_000
 
 
-def check_solver(solver: str, many_metrics: bool) -> str:
+def check_solver(solver: str) -> str:
     name = solver.lower() if isinstance(solver, str) else solver
-    own = [s for s in OWN_SOLVERS if not (many_metrics and s == "interior-point")]
-    if name not in own:
+    if name not in OWN_SOLVERS:
         from .conic_backend import conic_solvers
 
         if name not in conic_solvers():
-            raise ValueError(f"solver must be one of {[*own, *conic_solvers()]}, not {solver!r}.")
+            allowed = [*OWN_SOLVERS, *conic_solvers()]
+            raise ValueError(f"solver must be one of {allowed}, not {solver!r}.")
     return name
 
 
@@ -65,7 +65,8 @@ def check_full_size(codes: np.ndarray, k: int, width: int) -> None:
 
 def check_size(problem: LMNNProblem, solver: str) -> None:
     parts, _, width = problem.W.shape
-    limit = int((MAX_WIDTH if solver == "interior-point" else MAX_CONIC_WIDTH) / parts**0.25)
+    own = solver == "interior-point"
+    limit = int(MAX_WIDTH / parts**0.5 if own else MAX_CONIC_WIDTH / parts**0.25)
     if solver not in ("auto", "alm", "subgradient") and width > limit:
         raise ValueError(
             f"The problem has {width} dimensions, above the limit of {limit} for "
@@ -100,9 +101,9 @@ def run_solver(
 
 
 def _solve_auto(problem: LMNNProblem, start: Start, monitor: Monitor) -> Status | None:
-    parts, _, width = problem.W.shape
+    width = _joint_width(problem)
     monitor.solver = "alm"
-    if parts > 1 or width > MODERATE:
+    if width > MODERATE:
         return solve_alm(problem, start, monitor)
     if monitor.tol > HIGH_ACCURACY and (problem.rows.compiled or width > NARROW):
         solve_alm(problem, start, monitor, patience=HANDOVER_PATIENCE)
@@ -125,6 +126,11 @@ def _solve_auto(problem: LMNNProblem, start: Start, monitor: Monitor) -> Status 
     return solve_alm(problem, _best_so_far(problem, monitor), monitor)
 
 
+def _joint_width(problem: LMNNProblem) -> int:
+    """The width of one metric with about as many unknowns as all of them."""
+    return round(problem.W.shape[2] * len(problem.W) ** 0.5)
+
+
 def _best_so_far(problem: LMNNProblem, monitor: Monitor) -> Start:
     return Start(problem.whitened(monitor.primal))
 
@@ -132,15 +138,15 @@ def _best_so_far(problem: LMNNProblem, monitor: Monitor) -> Start:
 def _solve_interior(problem: LMNNProblem, start: Start, monitor: Monitor) -> Status | None:
     from .interior_point import solve_restriction
 
-    L, width = start.L, problem.W.shape[2]
+    L, width = start.L, _joint_width(problem)
     if not monitor.history and problem.all_pairs is None:
         solve_alm(problem, start, monitor, goal=HANDOVER_GAP, patience=HANDOVER_PATIENCE)
         if monitor.done:
             return None
         L = _best_so_far(problem, monitor).L
     usual = min(INTERIOR_PER_ROW * len(problem.rows), INTERIOR_ENTRIES // max(width**2 // 2, 40))
-    solve = partial(solve_restriction, monitor=monitor)
-    return solve_in_rounds(problem, L, monitor, solve, *_capacities(problem, usual, MAX_ENTRIES))
+    solve, entries = partial(solve_restriction, monitor=monitor), MAX_ENTRIES // len(L)
+    return solve_in_rounds(problem, L, monitor, solve, *_capacities(problem, usual, entries))
 
 
 def _capacities(problem: LMNNProblem, usual: int, entries: int) -> tuple[float, float]:

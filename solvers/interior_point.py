@@ -1,17 +1,18 @@
-"""A predictor-corrector interior-point method for a restriction of single-metric LMNN.
+"""A predictor-corrector interior-point method for a restriction of LMNN.
 
     primal   minimise  tr M + cap . xi    with  <A_t, M> + xi_t - s_t = 1;   M, xi, s >= 0
     dual     maximise  sum(a)             with  S = I - sum_t a_t A_t,  a + b = cap;   S, a, b >= 0
 
-The slacks eliminate in closed form, which leaves d(d+1)/2 unknowns whatever the number of
-triplets. Steps are taken in Nesterov-Todd scaling, where M and S are one diagonal matrix.
+The slacks eliminate in closed form, which leaves d(d+1)/2 unknowns a part whatever the number of
+triplets. M and S are stacks with one block a part. Steps are taken in Nesterov-Todd scaling, where
+M and S are one diagonal matrix.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from lmnn_sdp._limits import afford
 from lmnn_sdp._threads import parallel_map, slices
@@ -44,14 +45,12 @@ def solve_restriction(
     svec, caps = Svec(guess.shape[-1]), restriction.caps
     if len(caps) == 0:
         return np.zeros_like(guess), caps
-    singles = svec.outer(restriction.far)[restriction.far_pairs]
-    singles -= svec.outer(restriction.near)[restriction.near_pairs]
-    A = np.vstack([singles, svec.pack(restriction.groups[:, 0])])
-    point = _first_point(svec, A, caps, guess[0], restriction.mu)
+    A = _constraints(svec, restriction)
+    point = _first_point(svec, A, caps, guess, restriction.mu)
     upper, lower, M, weights = np.inf, -np.inf, point.M, point.dual[0]
     for _ in range(MAX_STEPS):
         a = np.minimum(point.dual[0], caps)
-        value = np.trace(point.M) + caps @ np.maximum(1 - A @ svec.pack(point.M), 0)
+        value = _trace(point.M) + caps @ np.maximum(1 - A @ svec.pack(point.M).ravel(), 0)
         bound = a.sum() / np.linalg.eigvalsh(svec.unpack(a @ A)).max(initial=1.0)
         if value < upper:
             upper, M = value, point.M
@@ -66,55 +65,70 @@ def solve_restriction(
             point = _step(svec, A, caps, point)
         except np.linalg.LinAlgError:
             break
-    return M[None], weights
+    return M, weights
+
+
+def _constraints(svec: Svec, r: Restriction) -> Floats:
+    """A row for each A_t."""
+    A = np.zeros((len(r.caps), r.groups.shape[1], len(svec.scale)))
+    singles = np.arange(len(r.singles))
+    A[singles, r.far_parts[r.far_pairs]] = svec.outer(r.far)[r.far_pairs]
+    A[singles, r.near_parts[r.near_pairs]] -= svec.outer(r.near)[r.near_pairs]
+    A[len(singles) :] = svec.pack(r.groups)
+    return A.reshape(len(A), -1)
+
+
+def _trace(M: Floats) -> float:
+    return float(np.trace(M, axis1=1, axis2=2).sum())
 
 
 def _first_point(svec: Svec, A: Floats, caps: Floats, M: Floats, level: float) -> _Point:
     """Near the guess, with every slack pair's product at `level`."""
-    identity = np.eye(svec.width)
-    M = M + (0.05 * np.trace(M) / svec.width + 1e-3) * identity
-    slack = 1 - A @ svec.pack(M)
+    identity = np.broadcast_to(np.eye(svec.width), M.shape)
+    M = M + (0.05 * _trace(M) / len(M) / svec.width + 1e-3) * identity
+    slack = 1 - A @ svec.pack(M).ravel()
     half = np.hypot(slack, 2 * level / caps) / 2 + level / caps
     primal = np.stack([half - slack / 2, half + slack / 2]).clip(level / caps)
     dual = level / primal
-    shortfall = np.linalg.norm(identity - svec.unpack(dual[0] @ A), 2)
+    shortfall = np.abs(np.linalg.eigvalsh(identity - svec.unpack(dual[0] @ A))).max()
     return _Point(M, max(float(shortfall), 0.1) * identity, primal, dual)
 
 
 def _step(svec: Svec, A: Floats, caps: Floats, point: _Point) -> _Point:
     lower_M, lower_S = np.linalg.cholesky(point.M), np.linalg.cholesky(point.S)
-    _, values, right = np.linalg.svd(lower_S.T @ lower_M)
-    R = lower_M @ right.T / np.sqrt(values)
+    _, values, right = np.linalg.svd(lower_S.mT @ lower_M)
+    rows, columns, identity = values[:, :, None], values[:, None], np.eye(svec.width)
+    R = lower_M @ right.mT / np.sqrt(columns)
     newton = _newton_solver(svec, A, caps, point, R)
-    products, scaled = point.primal * point.dual, np.diag(values)
-    count = products.size + len(values)
+    products, scaled = point.primal * point.dual, rows * identity
+    count = products.size + values.size
 
     def lengths(step: _Point) -> tuple[float, float]:
-        root = np.sqrt(np.outer(values, values))
-        cone = np.linalg.eigvalsh(np.stack([step.M, step.S]) / root)[:, 0]
+        root = np.sqrt(rows * columns)
+        cone = np.linalg.eigvalsh(np.stack([step.M, step.S]) / root).min(axis=(1, 2))
         box = (step.primal / point.primal).min(), (step.dual / point.dual).min()
         primal, dual = STEP_SHARE / np.maximum(-np.minimum(cone, box), STEP_SHARE)
         return primal, dual
 
     trial = newton(-scaled, -products)
     primal, dual = lengths(trial)
-    now = products.sum() + values @ values
+    now = products.sum() + np.sum(values**2)
     after = np.vdot(point.primal + primal * trial.primal, point.dual + dual * trial.dual)
     after += np.vdot(scaled + primal * trial.M, scaled + dual * trial.S)
     level = np.clip((after / now) ** 2, 1e-4, 1) * now / count
     # After a short trial step, its second-order term is a poor guide.
     trust = min(1.0, 3 * min(primal, dual))
-    cross = trust * (trial.M @ trial.S + trial.S @ trial.M) / np.add.outer(values, values)
+    cross = trust * (trial.M @ trial.S + trial.S @ trial.M) / (rows + columns)
     step = newton(
-        np.diag(level / values) - scaled - cross,
+        level / rows * identity - scaled - cross,
         level - products - trust * trial.primal * trial.dual,
     )
     primal, dual = lengths(step)
     inverse = np.linalg.inv(R)
-    M, S = point.M + primal * R @ step.M @ R.T, point.S + dual * inverse.T @ step.S @ inverse
+    M, S = point.M + primal * R @ step.M @ R.mT, point.S + dual * inverse.mT @ step.S @ inverse
     return _Point(
-        (M + M.T) / 2,
-        (S + S.T) / 2,
+        (M + M.mT) / 2,
+        (S + S.mT) / 2,
         point.primal + primal * step.primal,
         point.dual + dual * step.dual,
     )
@@ -129,7 +143,7 @@ def _newton_solver(
     """
     (s, xi), (a, b) = point.primal, point.dual
     weight = 1 / (xi / b + s / a)
-    T = svec.congruence(R)
+    T = block_diag(*map(svec.congruence, R))
 
     def normal_block(rows: slice) -> Floats:
         B = A[rows] * np.sqrt(weight[rows, None])
@@ -142,13 +156,13 @@ def _newton_solver(
     )
     H[np.diag_indices_from(H)] += 1 + 1e-14 * np.diag(H)
     factor = cho_factor(H, check_finite=False)
-    primal_residual = 1 - A @ svec.pack(point.M) - xi + s
-    dual_residual = (svec.pack(np.eye(svec.width) - point.S) - a @ A) @ T
+    primal_residual = 1 - A @ svec.pack(point.M).ravel() - xi + s
+    dual_residual = (svec.pack(np.eye(svec.width) - point.S).ravel() - a @ A) @ T
     box_residual = caps - a - b
 
     def solve(cone: Floats, products: Floats) -> _Point:
         shift = primal_residual + products[0] / a - (products[1] - xi * box_residual) / b
-        wanted = svec.pack(cone) - dual_residual
+        wanted = svec.pack(cone).ravel() - dual_residual
         dm, da = np.zeros(len(T)), weight * shift
         for _ in range(2):  # the second pass is iterative refinement
             change = cho_solve(factor, wanted + da @ A @ T - dm, check_finite=False)

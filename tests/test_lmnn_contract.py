@@ -14,9 +14,7 @@ from lmnn_sdp.solvers.monitor import Monitor
 
 CERTAIN = ["auto", "alm", "interior-point", "scs", "clarabel"]
 SOLVERS = [*CERTAIN, "subgradient"]
-PROGRAMS = [(solve_lmnn, solver) for solver in SOLVERS] + [
-    (solve_multi_metric_lmnn, solver) for solver in SOLVERS if solver != "interior-point"
-]
+PROGRAMS = [(solve, name) for solve in (solve_lmnn, solve_multi_metric_lmnn) for name in SOLVERS]
 X, y = blobs(36)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solver 'subgradient'")

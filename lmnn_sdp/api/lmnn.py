@@ -95,7 +95,7 @@ def solve_lmnn(
     """
     monitor = Monitor(tol, max_iter, max_time, verbose)
     inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
-    solver, d = check_solver(solver, many_metrics=False), inputs.X.shape[1]
+    solver, d = check_solver(solver), inputs.X.shape[1]
     if n_components is not None:
         check_integer("n_components", n_components, 1, d)
     if not working_set:

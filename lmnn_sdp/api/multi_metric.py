@@ -75,7 +75,7 @@ def solve_multi_metric_lmnn(
     """
     monitor = Monitor(tol, max_iter, max_time, verbose)
     inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
-    solver = check_solver(solver, many_metrics=True)
+    solver = check_solver(solver)
     pooling = check_real("pooling", pooling, 0, 1, "[]")
     parts = check_partition(inputs, partition, random_state)
     if not working_set:

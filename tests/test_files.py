@@ -5,6 +5,7 @@ import gzip
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import pytest
 from files_support import CODES, NAMES, X, assert_refused, run, table
 from sklearn.datasets import dump_svmlight_file
 
-from lmnn_sdp import load
+from lmnn_sdp import LMNNClassifier, Status, load
 from lmnn_sdp.cli._model import Model
 
 CLEAN = table().to_csv(index=False)
@@ -312,3 +313,16 @@ def test_a_table_write_that_fails_halfway_keeps_the_earlier_file(monkeypatch):
     assert_refused(run("predict", "model.npz", "data.csv", "-o", "out.csv"), "No space")
     assert Path("out.csv").read_text() == "earlier"
     assert {path.name for path in Path().iterdir()} == {"data.csv", "model.npz", "out.csv"}
+
+
+@pytest.mark.parametrize("status", Status)
+def test_a_fit_that_proved_nothing_is_reported_under_any_status(status, monkeypatch):
+    def unproved(self, X, y, fit=LMNNClassifier.fit):
+        self.result_ = replace(fit(self, X, y).result_, status=status, lower_bound=-np.inf)
+        return self
+
+    monkeypatch.setattr(LMNNClassifier, "fit", unproved)
+    report = run("fit", write(CLEAN), "--json").json
+    assert (report["status"], report["lower_bound"], report["gap"]) == (status, None, None)
+    ran = run("fit", "data.csv", "-o", "model.npz")
+    assert ran.status == 0 and f"{status} (solver" in ran.out and "-inf" in ran.out

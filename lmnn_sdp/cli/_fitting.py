@@ -1,7 +1,6 @@
 """The steps of ``lmnn-sdp fit``: read, split, fit, save, report."""
 
 import argparse
-import json
 import sys
 import time
 import warnings
@@ -18,7 +17,7 @@ from lmnn_sdp.classify import knn_predict
 from ._data import Data, read_training
 from ._model import Model, Training
 from ._options import check_outputs
-from ._report import aligned, check_picture, describe_data, draw, format_report
+from ._report import aligned, as_json, check_picture, describe_data, draw, format_report
 
 _TEST_SIZE = 0.3
 # What --tune would choose, at the values that give the program as its authors wrote it.
@@ -71,7 +70,7 @@ def fit_and_report(args: argparse.Namespace, class_name: str, given: dict[str, A
         "output": output and str(output),
         "plot": None if stop else args.plot and str(args.plot),
     }
-    print(json.dumps(report, indent=2) if args.json else format_report(report), flush=True)
+    print(as_json(report) if args.json else format_report(report), flush=True)
     if stop:
         raise stop
     if args.plot:

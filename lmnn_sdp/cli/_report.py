@@ -1,5 +1,7 @@
 """What ``lmnn-sdp fit`` prints and draws."""
 
+import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,12 @@ def describe_data(data: Data) -> dict[str, object]:
         "data": f"{table.source}: {len(data.X):,} rows, {data.X.shape[1]:,} features{headless}",
         "label": f"{label}{len(classes):,} classes ({some(classes, 4)})",
     }
+
+
+def as_json(report: dict[str, Any]) -> str:
+    """JSON has no infinity, so the bound and the gap of a solve that proved nothing are null."""
+    unwritable = [key for key, x in report.items() if isinstance(x, float) and not math.isfinite(x)]
+    return json.dumps(report | dict.fromkeys(unwritable), indent=2)
 
 
 def format_report(report: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ def fit(name, *flags):
     return run("fit", name, "--method", "rca", "--test-size", 0, "-o", "model.npz", *flags)
 
 
-def assert_read(name, *flags, labels=LABELS):
+def assert_read(name, *flags, X=X, labels=LABELS):
     ran = fit(name, *flags)
     assert ran.status == 0, ran.err
     training = Model.load(Path("model.npz")).training
@@ -201,6 +202,44 @@ def test_an_ambiguous_comma_is_not_guessed():
     for mark, value in [("comma", 1.1), ("point", 1100)]:
         assert fit(name, "--decimal", mark).status == 0
         assert Model.load(Path("model.npz")).training.X[0, 0] == value
+
+
+@pytest.mark.parametrize("flags", [[], ["--decimal", "comma"]])
+@pytest.mark.parametrize("cells", [["1,5", 1.509], [1.509, "1,5"], [2.25, "1,5"]])
+def test_a_numeric_cell_keeps_its_value_beside_decimal_commas(cells, flags):
+    frame = table().astype(object)
+    frame.iloc[:2, 1] = cells
+    frame.to_excel("a.xlsx", index=False, startrow=1, startcol=2)
+    expected = X.copy()
+    expected[:2, 1] = [1.5 if cell == "1,5" else cell for cell in cells]
+    assert_read("a.xlsx", *flags, X=expected)
+    assert_read("a.xlsx", *flags, "--drop-rows", 3, X=expected[1:], labels=LABELS[1:])
+
+
+def test_numeric_cells_do_not_settle_the_comma_of_a_text_cell():
+    frame = table().astype(object)
+    frame.iloc[3, 1] = "1,500"
+    frame.to_excel("a.xlsx", index=False)
+    assert_refused(fit("a.xlsx"), "'1,500'", "row 5", "--decimal")
+
+
+def test_a_parquet_decimal_keeps_its_value_beside_decimal_commas():
+    frame = table()
+    frame[NAMES[0]] = [f"{x}".replace(".", ",") for x in X[:, 0]]
+    frame[NAMES[1]] = [Decimal(f"{x:.3f}") for x in X[:, 1]]
+    frame.to_parquet("a.parquet")
+    assert assert_read("a.parquet").err == ""
+
+
+@pytest.mark.parametrize("notes", [[], ["Collected in spring"]])
+def test_data_on_a_later_sheet_name_the_flag(notes):
+    with pd.ExcelWriter("a.xlsx") as book:
+        pd.DataFrame(notes).to_excel(book, sheet_name="Notes", index=False, header=False)
+        table().to_excel(book, sheet_name="Flowers", index=False)
+    ran = fit("a.xlsx")
+    assert ran.status == 2 and "--sheet" in ran.err and "'Flowers'" in ran.err
+    assert notes or "sheet 'Notes' is empty" in ran.err
+    assert assert_read("a.xlsx", "--sheet", "Flowers").err == ""
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .numbers import is_missing, is_number
-from .table import TEXT, Table
+from .table import TEXT, Table, as_text, stored_numbers
 
 # Rows looked at to tell columns of numbers from columns of text.
 SAMPLE_ROWS = 200
@@ -17,7 +17,8 @@ def lay_out(
     source: str, cells: pd.DataFrame, header: bool | None, expected: Collection[str]
 ) -> Table:
     """The table in `cells`. A first row that holds all the `expected` names is a header."""
-    cells = cells.apply(lambda column: column.fillna("").str.strip())
+    stored = stored_numbers(cells)
+    cells = cells.apply(lambda column: as_text(column).str.strip())
     filled = (cells != "").to_numpy(dtype=bool)
     cells, filled = cells[filled.any(axis=1)], filled[filled.any(axis=1)]
     if cells.empty:
@@ -32,13 +33,15 @@ def lay_out(
     used = filled[titles:].any(axis=0)
     if (np.diff(np.flatnonzero(used)) > 1).any():
         warnings.warn("Skipped empty columns, which column numbers do not count.", stacklevel=1)
-    cells = cells.iloc[titles:, used].set_axis(range(used.sum()), axis=1)
+    places = {column: place for place, column in enumerate(cells.columns[used])}
+    stored = stored.filter(list(places)).rename(columns=places)
+    cells = cells.iloc[titles:, used].rename(columns=places)
     _check_widths(source, cells, filled[titles:, used])
 
     first_row = cells.iloc[0].tolist()
     if header is None:
         header = bool(expected and set(expected) <= set(first_row)) or _has_header(source, cells)
-    return Table(source, cells.iloc[1:], first_row) if header else Table(source, cells, None)
+    return Table(source, cells.iloc[int(header) :], first_row if header else None, stored=stored)
 
 
 def _count_titles(cells: pd.DataFrame, lengths: np.ndarray) -> int:

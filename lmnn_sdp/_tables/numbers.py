@@ -1,6 +1,7 @@
 """Cells to numbers, with a decimal point or a decimal comma."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -36,12 +37,19 @@ def is_missing(text: pd.Series) -> pd.Series:
 
 def read_numbers(table: Table, columns: list[int], decimal: str | None) -> Floats:
     """The columns as a matrix, with NaN for a missing cell. Any other cell is an error."""
+    stored = table.stored.reindex(table.cells.index)
+    if not stored.empty:
+        # A stored number has no decimal mark: "0" stands in for it, and reads the same by either.
+        known = stored.notna().reindex(columns=table.cells.columns, fill_value=False)
+        table = replace(table, cells=table.cells.mask(known, "0"))
     written = {c for c in columns if not pd.api.types.is_numeric_dtype(table.cells[c])}
     decimal = _MARKS[decimal] if decimal else _decimal_mark(table, sorted(written))
     X = np.empty((len(table.cells), len(columns)))
     for slot, column in enumerate(columns):
         values = _parse(table, column, decimal) if column in written else table.cells[column]
         X[:, slot] = values.to_numpy(dtype=float, na_value=np.nan)
+        if column in stored:
+            X[:, slot] = np.where(stored[column].isna(), X[:, slot], stored[column])
     if np.isinf(X).any():
         row, slot = np.argwhere(np.isinf(X))[0]
         number = table.cells.index[row]

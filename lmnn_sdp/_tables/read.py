@@ -16,7 +16,7 @@ from lmnn_sdp._validation import check_features
 
 from .layout import SAMPLE_ROWS, lay_out
 from .numbers import is_number
-from .table import TEXT, Table, as_text, some
+from .table import TEXT, Table, as_text, some, stored_numbers
 
 _FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
@@ -140,21 +140,25 @@ def _read_xlsx(path: Path, options: ReadOptions) -> pd.DataFrame:
         sheet = options.sheet or sheets[0]
         if sheet not in sheets:
             raise ValueError(f"--sheet must be one of {some(sheets)}.")
+        cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
+        if len(sheets) > 1 and cells.empty:
+            raise ValueError(f"sheet {sheet!r} is empty. Pass --sheet with one of {some(sheets)}.")
         if len(sheets) > 1 and options.sheet is None:
             warnings.warn(
                 f"Read the first sheet of {some(sheets)}; --sheet picks another.", stacklevel=1
             )
-        return pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False).astype(TEXT)
+        return cells
 
 
 def _read_parquet(path: Path, _: ReadOptions) -> Table:
     frame = pd.read_parquet(path)
     if any(frame.index.names):
         frame = frame.reset_index()
+    names = list(map(str, frame.columns))
+    frame.index, frame.columns = pd.RangeIndex(1, len(frame) + 1), pd.RangeIndex(len(names))
     numeric = pd.api.types.is_numeric_dtype
     cells = frame.apply(lambda column: column if numeric(column) else as_text(column))
-    cells.index, names = pd.RangeIndex(1, len(cells) + 1), list(map(str, frame.columns))
-    return Table(str(path), cells.set_axis(range(len(names)), axis=1), names)
+    return Table(str(path), cells, names, stored=stored_numbers(frame))
 
 
 def _read_npz(path: Path, _: ReadOptions) -> Table:

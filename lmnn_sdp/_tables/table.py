@@ -1,7 +1,8 @@
 """A file's cells, with what is needed to name a row or a column in a message."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
 
 import pandas as pd
 
@@ -14,7 +15,8 @@ class Table:
     """`cells` has columns 0, 1, ... of text or numbers, indexed by the file's row numbers.
 
     `names` is None without a header. `label` is set where the format itself marks the label, and
-    `sparse` where it leaves out columns of zeros.
+    `sparse` where it leaves out columns of zeros. `stored` has the values of the cells that the
+    file holds as numbers in a column of text, and NaN for the others.
     """
 
     source: str
@@ -22,6 +24,7 @@ class Table:
     names: list[str] | None
     label: int | None = None
     sparse: bool = False
+    stored: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def width(self) -> int:
@@ -80,6 +83,12 @@ def as_text(values: pd.Series) -> pd.Series:
     """Cells as text; a missing one is empty, and the stored number 3.0 is "3"."""
     text = values.astype(TEXT).fillna("")
     return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(values) else text
+
+
+def stored_numbers(cells: pd.DataFrame) -> pd.DataFrame:
+    """The numbers in the columns of Python objects, and NaN for their other cells."""
+    objects = cells.loc[:, cells.dtypes == "object"]
+    return objects.map(lambda x: x if type(x) in (int, float, Decimal) else None).astype(float)
 
 
 def some(items: list[str], shown: int = 8) -> str:

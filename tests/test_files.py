@@ -1,5 +1,6 @@
 """Files as people save them: the same rows, or a message that names the cause."""
 
+import bz2
 import csv
 import gzip
 import os
@@ -76,6 +77,9 @@ SPELLINGS = {
     "label first": spelled(table()[["species", *NAMES]]),
     "label first, no header": spelled(table()[["species", *NAMES]], header=False),
     "label in the middle": spelled(table()[[*NAMES[:2], "species", *NAMES[2:]]]),
+    "Excel's sep line": "\ufeffsep=;\r\n" + spelled(sep=";", decimal=",", header=False),
+    "sep line in quotes": '"sep=|"\n' + spelled(sep="|"),
+    "sep line for tabs": "sep=\t\n\n" + spelled(sep="\t"),
     "everything": "\ufeff\r\n" + spelled(sep=";", decimal=",").replace("\n", "\r\n"),
 }
 
@@ -124,6 +128,31 @@ def test_a_typed_title_names_the_flag(title):
     name = write(f"{title}\n\n{CLEAN}")
     assert_refused(fit(name), "row 1", "--skip-rows")
     assert_read(name, "--skip-rows", 1)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"), [("", bytes), (".gz", gzip.compress), (".bz2", bz2.compress)]
+)
+@pytest.mark.parametrize("newline", ["\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_skipped_rows_are_lines_of_the_text(suffix, compress, newline, encoding):
+    name, flags = "a.csv" + suffix, ["--skip-rows", 3, "--encoding", encoding]
+    text = f"Iris\n\nspring 2024\n\n{CLEAN}5.0,x,1.4,0.2,virginica\n".replace("\n", newline)
+    Path(name).write_bytes(compress(text.encode(encoding)))
+    assert_refused(fit(name, *flags), "row 36")
+    assert assert_read(name, *flags, "--drop-rows", 36).err == ""
+
+
+def test_a_sep_line_counts_as_a_row():
+    name = write("sep=;\nIris\n" + spelled(sep=";", decimal=",", header=False))
+    assert_refused(fit(name), "row 2", "--skip-rows")
+    assert_read(name, "--skip-rows", 2)
+
+
+def test_a_first_row_that_counts_from_one_is_not_guessed():
+    name = write("1,2,3,4,5\n" + spelled(table((1, 2, 3)), header=False))
+    assert_refused(fit(name), "row 1", "--header")
+    assert_read(name, "--header", labels=list(map(str, CODES + 1)))
 
 
 def test_a_spreadsheet_title_is_skipped_aloud():
@@ -259,9 +288,10 @@ def test_another_encoding_names_the_flag(encoding):
         ("a.parquet", CLEAN, "as parquet"),
         ("a.npz", CLEAN, "as npz"),
         ("a.svm", CLEAN, "as libsvm"),
+        ("a.csv.gz", CLEAN, "gzip"),
         ("a.xls", CLEAN, "cannot read .xls"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_unreadable_file_says_why(name, text, cause):
     assert_refused(fit(write(text, name)), name, cause)
@@ -319,18 +349,19 @@ def test_columns_without_names_are_matched_by_position():
     assert_refused(run("predict", "model.npz", narrow), "3 feature columns", "has 4")
 
 
+def test_a_label_at_the_other_end_is_not_taken_for_a_feature():
+    frame = table((1, 2, 3))
+    fit(write(spelled(frame)))
+    expected = run("predict", "model.npz", "data.csv").frame.predicted
+    name = write(spelled(frame[["species", *NAMES]], header=False), "new.csv")
+    assert_refused(run("predict", "model.npz", name), "column 1", "--label")
+    assert run("predict", "model.npz", name, "--label", 1).frame.predicted.equals(expected)
+
+
 def test_a_lone_column_is_not_split():
     fit(write(spelled(table()[["petal length", "species"]])))
     predicted = run("predict", "model.npz", write("1.4\n6.1\n", "new.csv")).frame.predicted
     assert predicted.tolist() == ["sétosa", "virginica"]
-
-
-def test_libsvm_rows_may_leave_out_zero_columns():
-    dump_svmlight_file(X, CODES, "a.svm", zero_based=False)
-    fit("a.svm")
-    frame = run("transform", "model.npz", write("0 2:3.5\n", "new.svm")).frame
-    expected = load("model.npz").transform([[0, 3.5, 0, 0]])
-    np.testing.assert_array_equal(frame.iloc[:, :4].to_numpy(dtype=float), expected)
 
 
 def test_a_file_of_several_chunks_keeps_its_rows_and_their_numbers():

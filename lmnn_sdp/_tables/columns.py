@@ -10,15 +10,14 @@ import pandas as pd
 
 from lmnn_sdp._types import Floats
 
+from .libsvm import match_indices, refuse_kernel
 from .numbers import is_missing, is_number, read_numbers
-from .table import Table, folded, some
+from .table import ID_ROWS, Schema, Table, folded, some
 
 _LABEL_NAMES = ("label", "labels", "class", "target")
 _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|date|timestamp)|(id|date)[ _.-].*|index|unnamed: 0)|.*[a-z]I[dD]"
 )
-# With fewer rows than this, a real feature may well count 1, 2, 3, ... by chance.
-_ID_ROWS = 12
 
 
 @dataclass(frozen=True)
@@ -30,22 +29,7 @@ class ColumnOptions:
     keep: list[str]
     decimal: str | None
     drop_incomplete: bool
-
-
-@dataclass(frozen=True)
-class Schema:
-    """The columns of a training file: what a model needs to find its features in another."""
-
-    names: list[str] | None
-    width: int
-    features: list[int]
-    label: int | None
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        """None unless every feature has a name."""
-        names = [self.names[column] for column in self.features] if self.names else [""]
-        return names if all(names) else None
+    first_index: int | None
 
 
 class Rows(NamedTuple):
@@ -69,9 +53,12 @@ def choose_columns(table: Table, options: ColumnOptions) -> Schema:
         label = _guess_label(table, columns) if table.label is None else table.label
     _check_labels(table, label)
     features = [column for column in columns if column != label]
+    doubted = sorted({*features} - {*table.find_all(options.keep, "--keep")})
     if table.label is None:
-        _refuse_identifiers(table, sorted({*features} - {*table.find_all(options.keep, "--keep")}))
-    schema = Schema(table.names, table.width, features, label)
+        _refuse_identifiers(table, doubted)
+    elif table.first_indices and 0 in doubted:
+        refuse_kernel(table)
+    schema = Schema(table.names, table.width, features, label, table.first_indices)
     for name, count in pd.Series(schema.feature_names or []).value_counts().items():
         if count > 1:
             table.named(str(name))
@@ -84,12 +71,16 @@ def match_columns(
     """A model's features in a new file: by name where both have names, or else by position."""
     wanted = trained.feature_names
     label = table.label if options.label is None else table.find(options.label, "--label")
-    left_out = {*table.find_all(options.ignore, "--ignore"), label}
-    if table.sparse:
-        by_index = wanted and all(map(str.isdecimal, wanted))
-        first = 0 if table.name(0) == "0" else 1
-        wanted = wanted if by_index else [str(first + c) for c in range(len(trained.features))]
-        table = _with_zero_columns(table, wanted or [])
+    ignored = table.find_all(options.ignore, "--ignore")
+    left_out = {*ignored, label}
+    if table.first_indices:
+        spared = {*ignored, *table.find_all(options.keep, "--keep")}
+        # Where the training file had an index 0, its own flags have settled what that is.
+        if 0 not in spared and trained.first_indices != [0]:
+            refuse_kernel(table)
+        return match_indices(table, trained, label, ignored, options.first_index is not None)
+    if trained.first_indices and not _names_the_indices(table, trained, left_out):
+        return table, _match_to_indices(table, trained, label, left_out)
     if not (wanted and table.names):
         return table, _match_positions(table, trained, label, left_out)
 
@@ -110,6 +101,8 @@ def _match_positions(
 ) -> Schema:
     d, columns = len(trained.features), [c for c in range(table.width) if c not in left_out]
     if table.width == trained.width and len(columns) > d and label in (None, trained.label):
+        if label is None and trained.label is not None:
+            _check_label_end(table, trained.label)
         label, columns = trained.label, trained.features
     elif len(columns) == d + 1 and label is None and trained.label is None:
         label = _guess_label(table, columns)
@@ -122,6 +115,56 @@ def _match_positions(
         )
     if trained.feature_names:
         warnings.warn(f"{table.source} has no header: matched by position.", stacklevel=1)
+    return Schema(table.names, table.width, columns, label)
+
+
+def _check_label_end(table: Table, label: int) -> None:
+    """A file without a header may have its label at the other end than the training file had."""
+    text, other = table.text(label), table.width - 1 - label
+    if (
+        label in (0, table.width - 1)
+        and len(text) >= ID_ROWS
+        and text.nunique() > 1
+        and not (_is_text(text) or _looks_like_classes(text))
+        and _looks_like_classes(table.text(other))
+    ):
+        raise ValueError(
+            f"{table.source}: the training file's label was column {label + 1}, but here "
+            f"{table.describe(other)} looks like the label. Pass --label."
+        )
+
+
+def _names_the_indices(table: Table, trained: Schema, left_out: set[int | None]) -> bool:
+    """A header with any other numbers may count its columns from elsewhere."""
+    names = [name for c, name in enumerate(table.names or []) if c not in left_out]
+    indices = (trained.feature_names or [], (trained.names or [])[:-1])
+    return {*filter(str.isdecimal, names)} in map(set, indices)
+
+
+def _match_to_indices(
+    table: Table, trained: Schema, label: int | None, left_out: set[int | None]
+) -> Schema:
+    """By position, in a dense table, for the model of a LIBSVM file."""
+    columns = [c for c in range(table.width) if c not in left_out]
+    wanted, d = trained.features, trained.width - 1
+    named = [c for c in columns if table.name(c).casefold() in (*_LABEL_NAMES, "y")]
+    # A first column of zeros may be the feature that the training file hid, and then no label.
+    hidden = len(trained.first_indices) > 1 and table.text(0).str.fullmatch("0[.,]?0*").all()
+    if label is None and len(columns) > len(wanted) and len(named) == 1:
+        label = named[0]
+    elif label is None and len(columns) > d and not hidden:
+        label = _guess_label(table, columns)
+        warnings.warn(f"Took {table.describe(label)} as the label.", stacklevel=1)
+    columns = [c for c in columns if c != label]
+    if len(columns) == d and d not in wanted:
+        columns = [columns[place] for place in wanted]
+    elif len(columns) != len(wanted):
+        raise ValueError(
+            f"{table.source} has {len(columns)} feature columns, but the model has {len(wanted)}. "
+            "Name any other columns with --label and --ignore. The model lacks a first or last "
+            "feature that was always zero in its LIBSVM file; fit keeps the first with "
+            "--first-index 0."
+        )
     return Schema(table.names, table.width, columns, label)
 
 
@@ -149,12 +192,6 @@ def extract(table: Table, schema: Schema, options: ColumnOptions, need_labels: b
         )
     warnings.warn(f"Left out {count} as incomplete, first row {numbers[row]}.", stacklevel=1)
     return Rows(X[complete], None if y is None else y[complete], numbers[complete])
-
-
-def _with_zero_columns(table: Table, wanted: list[str]) -> Table:
-    names = list(dict.fromkeys([*(table.names or []), *wanted]))
-    cells = table.cells.reindex(columns=range(len(names)), fill_value=0.0)
-    return Table(table.source, cells, names, table.label, sparse=True)
 
 
 def _guess_label(table: Table, columns: list[int]) -> int:
@@ -210,11 +247,11 @@ def _refuse_identifiers(table: Table, columns: list[int]) -> None:
     """Row numbers give the class away wherever rows are sorted by it."""
     for column in columns:
         name = table.name(column)
-        if not table.text(column).iloc[:_ID_ROWS].str.fullmatch("[0-9]+").all():
+        if not table.text(column).iloc[:ID_ROWS].str.fullmatch("[0-9]+").all():
             continue
         values = pd.to_numeric(table.cells[column], errors="coerce")
         counts_rows = (
-            len(values) >= _ID_ROWS
+            len(values) >= ID_ROWS
             and values.is_unique
             and (values.is_monotonic_increasing or values.max() - values.min() == len(values) - 1)
         )

@@ -76,11 +76,11 @@ def _has_header(source: str, cells: pd.DataFrame) -> bool:
     misplaced = sum(numeric[c] or _is_new_label(cells[c]) for c in first.index[word])
     values = pd.to_numeric(first[number].str.replace(",", "."), errors="coerce")
     values = values.to_numpy(dtype=float, na_value=np.nan)
-    counts_columns = np.array_equal(values, np.arange(len(values)))
-    if not misplaced and not (counts_columns and len(values) >= 4):
+    counts_columns, from_one = (np.array_equal(values, np.arange(len(values)) + s) for s in (0, 1))
+    if not misplaced and not ((counts_columns or from_one) and len(values) >= 4):
         return False
     # Columns named by numbers are in order: 0, 1, 2, or years, or wavelengths.
-    in_order = len(values) >= 4 and (np.diff(values) > 0).all()
+    in_order = misplaced and len(values) >= 4 and (np.diff(values) > 0).all()
     if counts_columns or in_order or misplaced > number.sum():
         return True
     raise ValueError(

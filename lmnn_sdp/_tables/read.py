@@ -1,22 +1,22 @@
 """A file of any supported format as a `Table`."""
 
-import codecs
 import csv
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
-from lmnn_sdp._validation import check_features
+from pandas.io.common import get_handle, infer_compression
 
 from .layout import SAMPLE_ROWS, lay_out
+from .libsvm import is_libsvm, read_libsvm
 from .numbers import is_number
-from .table import TEXT, Table, as_text, some, stored_numbers
+from .table import TEXT, Table, as_text, from_arrays, some, stored_numbers
 
 _FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
@@ -27,8 +27,8 @@ _FORMATS = {
 _UNSUPPORTED = (".xls", ".ods", ".npy", ".json", ".jsonl", ".mat", ".arff", ".pkl", ".h5")
 # Rows held as Python strings at once: memory against the number of pieces to join.
 _CHUNK_ROWS = 5_000
-# LIBSVM files seldom have a suffix of their own.
-_LIBSVM_LINE = re.compile(rb"[-+0-9.e]+(\s+\w+:[-+0-9.eE]+)+\s*(#.*)?")
+# Excel's way to name the separator, on a line of its own above the table.
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,31 +42,34 @@ class ReadOptions:
     header: bool | None = None
     skip_rows: int = 0
     drop_rows: Collection[int] = ()
+    first_index: int | None = None
 
 
 def read_table(path: Path, options: ReadOptions, expected: Collection[str] = ()) -> Table:
     """`expected` holds a saved model's column names, which settle whether there is a header."""
     if not path.is_file():
         raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-    if options.format is None and path.suffix.lower() in _UNSUPPORTED:
+    if options.format is None and _suffix(path) in _UNSUPPORTED:
         raise ValueError(
-            f"{path}: cannot read {path.suffix} files. Use CSV, TSV, xlsx, Parquet, npz or LIBSVM."
+            f"{path}: cannot read {_suffix(path)} files. "
+            "Use CSV, TSV, xlsx, Parquet, npz or LIBSVM."
         )
-    kind = options.format or _FORMATS.get(path.suffix.lower())
-    kind = kind or ("libsvm" if _LIBSVM_LINE.fullmatch(_first_row(path, options)[1]) else "csv")
+    kind = options.format or _FORMATS.get(_suffix(path))
     try:
+        kind = kind or _kind_of_text(path, options)
         content = _READERS[kind](path, options)
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {options.encoding.removesuffix('-sig')} text. Name its encoding, "
-            "as in --encoding cp1252 or --encoding utf-16, or its --format."
+            "as in --encoding cp1252 or --encoding utf-16, or its --format. "
+            "A compressed file needs its suffix, such as .gz."
         ) from error
     except pd.errors.EmptyDataError as error:
         raise ValueError(f"{path} has no rows.") from error
     except (PermissionError, MemoryError):
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
-        raise ValueError(f"Cannot read {path} as {kind}: {error}") from error
+        raise ValueError(f"Cannot read {path} as {kind or 'text'}: {error}") from error
 
     cells = content.cells if isinstance(content, Table) else content
     if not isinstance(content, Table):
@@ -83,20 +86,40 @@ def read_table(path: Path, options: ReadOptions, expected: Collection[str] = ())
     return table
 
 
-def _first_row(path: Path, options: ReadOptions) -> tuple[int, bytes]:
-    """The first line to read that is not blank, and the number of lines above it."""
-    with path.open("rb") as file:
-        for above, line in enumerate(islice(file, options.skip_rows, None), options.skip_rows):
-            if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                return above, line
-    return options.skip_rows, b""
+def _suffix(path: Path) -> str:
+    """Without that of a compression: .tsv for a.tsv.gz."""
+    return (Path(path.stem) if infer_compression(path, "infer") else path).suffix.lower()
+
+
+@contextmanager
+def _lines(path: Path, options: ReadOptions) -> Iterator[Iterator[tuple[int, str]]]:
+    """Lines with their numbers from 1, decompressed and decoded just as `pd.read_csv` does it."""
+    with get_handle(path, "r", encoding=options.encoding, compression="infer") as opened:
+        yield enumerate((line.removeprefix("\ufeff") for line in opened.handle), 1)
+
+
+def _kind_of_text(path: Path, options: ReadOptions) -> str:
+    """LIBSVM files seldom have a suffix of their own."""
+    with _lines(path, options) as lines:
+        rows = (line for _, line in islice(lines, options.skip_rows, None))
+        return "libsvm" if is_libsvm(rows) else "csv"
+
+
+def _find_start(path: Path, options: ReadOptions) -> tuple[int, str | None]:
+    """The number of lines above the table, and the separator if one of them names it."""
+    sep = None
+    with _lines(path, options) as lines:
+        for number, line in lines:
+            if named := _SEP_LINE.fullmatch(line.lstrip(" ")):
+                sep = named[1]
+            elif line.strip() and number > options.skip_rows:
+                return number - 1, sep
+    raise pd.errors.EmptyDataError
 
 
 def _read_csv(path: Path, options: ReadOptions) -> pd.DataFrame:
-    above, first = _first_row(path, options)
-    if not first:
-        raise pd.errors.EmptyDataError
-    sep = options.sep or ("\t" if path.suffix.lower() == ".tsv" else None)
+    above, named = _find_start(path, options)
+    sep = options.sep or named or ("\t" if _suffix(path) == ".tsv" else None)
     try:
         with pd.read_csv(
             path,
@@ -173,24 +196,14 @@ def _read_npz(path: Path, _: ReadOptions) -> Table:
     return from_arrays(str(path), X, y, None if names is None else list(map(str, names)))
 
 
-def _read_libsvm(path: Path, _: ReadOptions) -> Table:
-    from sklearn.datasets import load_svmlight_file
-
-    # Columns are named by their indices as written, so that two files always line up.
-    X, y = load_svmlight_file(str(path), zero_based=True)
-    start = 0 if (X.indices == 0).any() else 1
-    names = list(map(str, range(start, X.shape[1])))
-    return replace(from_arrays(str(path), check_features(X[:, start:]), y, names), sparse=True)
-
-
-def from_arrays(source: str, X: np.ndarray, y: np.ndarray | None, names: list[str] | None) -> Table:
-    cells = pd.DataFrame(X, index=pd.RangeIndex(1, len(X) + 1))
-    if y is None:
-        return Table(source, cells, names)
-    if y.shape not in [(len(X),), (len(X), 1)]:
-        raise ValueError(f"X has {len(X)} rows but y has shape {y.shape}.")
-    cells[X.shape[1]] = y.ravel().astype(str) if y.dtype.kind == "S" else y.ravel()
-    return Table(source, cells, names and [*names, "y"], label=X.shape[1])
+def _read_libsvm(path: Path, options: ReadOptions) -> Table:
+    with _lines(path, options) as lines:
+        # A row of zeros holds the place of one to drop, which may not parse.
+        rows = {
+            number: "0" if number in options.drop_rows else line
+            for number, line in islice(lines, options.skip_rows, None)
+        }
+    return read_libsvm(str(path), rows, options.first_index)
 
 
 _READERS = {

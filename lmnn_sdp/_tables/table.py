@@ -4,26 +4,30 @@ import unicodedata
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 
 # Arrow strings take about the room that they take in the file.
 TEXT = pd.StringDtype("pyarrow")
+# With fewer rows than this, a real feature may well count 1, 2, 3, ... by chance.
+ID_ROWS = 12
 
 
 @dataclass(frozen=True)
 class Table:
     """`cells` has columns 0, 1, ... of text or numbers, indexed by the file's row numbers.
 
-    `names` is None without a header. `label` is set where the format itself marks the label, and
-    `sparse` where it leaves out columns of zeros. `stored` has the values of the cells that the
-    file holds as numbers in a column of text, and NaN for the others.
+    `names` is None without a header. `label` is set where the format itself marks the label.
+    `first_indices` is empty except for LIBSVM, where it has the indices that the first feature may
+    have: 0, 1 or both. `stored` has the values of the cells that the file holds as numbers in a
+    column of text, and NaN for the others.
     """
 
     source: str
     cells: pd.DataFrame
     names: list[str] | None
     label: int | None = None
-    sparse: bool = False
+    first_indices: list[int] = field(default_factory=list)
     stored: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
@@ -72,6 +76,33 @@ class Table:
 
     def text(self, column: int) -> pd.Series:
         return as_text(self.cells[column])
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a training file: what a model needs to find its features in another."""
+
+    names: list[str] | None
+    width: int
+    features: list[int]
+    label: int | None
+    first_indices: list[int] = field(default_factory=list)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """None unless every feature has a name."""
+        names = [self.names[column] for column in self.features] if self.names else [""]
+        return names if all(names) else None
+
+
+def from_arrays(source: str, X: np.ndarray, y: np.ndarray | None, names: list[str] | None) -> Table:
+    cells = pd.DataFrame(X, index=pd.RangeIndex(1, len(X) + 1), copy=False)
+    if y is None:
+        return Table(source, cells, names)
+    if y.shape not in [(len(X),), (len(X), 1)]:
+        raise ValueError(f"X has {len(X)} rows but y has shape {y.shape}.")
+    cells[X.shape[1]] = y.ravel().astype(str) if y.dtype.kind == "S" else y.ravel()
+    return Table(source, cells, None if names is None else [*names, "y"], label=X.shape[1])
 
 
 def folded(text: str) -> str:

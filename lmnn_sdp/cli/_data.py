@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmnn_sdp._tables.columns import ColumnOptions, Schema, choose_columns, extract, match_columns
-from lmnn_sdp._tables.read import ReadOptions, from_arrays, read_table
-from lmnn_sdp._tables.table import Table
+from lmnn_sdp._tables.columns import ColumnOptions, choose_columns, extract, match_columns
+from lmnn_sdp._tables.read import ReadOptions, read_table
+from lmnn_sdp._tables.table import Schema, Table, from_arrays
 from lmnn_sdp._types import Floats
 from lmnn_sdp.experiments import datasets
 
@@ -47,7 +47,7 @@ class Data:
     def beside_other_columns(self, computed: pd.DataFrame) -> pd.DataFrame:
         """`computed`, then the file's label and whatever else was no feature, as typed."""
         table, schema = self.table, self.schema
-        others = [c for c in range(table.width) if c not in {*schema.features} and not table.sparse]
+        others = sorted({*range(table.width)} - {*schema.features})
         for column in dict.fromkeys([schema.label, *others]):
             if column is not None:
                 name = table.name(column) if table.names else f"column {column + 1}"
@@ -73,7 +73,9 @@ def read_matching(
     if len(trained.features) == 1 and args.sep is None and Path(source).suffix.lower() != ".tsv":
         # The file may be one column, in which sniffing would take a digit for the separator.
         args = argparse.Namespace(**vars(args) | {"sep": ","})
-    table, test = _table(source, args, seed, trained.feature_names or [])
+    # Indices alone do not show a header: a row of small whole numbers may hold them all.
+    expected = trained.names if trained.first_indices else trained.feature_names
+    table, test = _table(source, args, seed, expected or [])
     options = _pick(ColumnOptions, args)
     table, schema = match_columns(table, trained, options, need_labels)
     return Data(table, schema, *extract(table, schema, options, need_labels), test)

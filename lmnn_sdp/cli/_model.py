@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from lmnn_sdp import storage
-from lmnn_sdp._tables.columns import Schema
+from lmnn_sdp._tables.libsvm import implied_first_indices
+from lmnn_sdp._tables.table import Schema
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.classify import knn_predict
 from lmnn_sdp.result import Result
@@ -39,7 +40,9 @@ class Model:
     def load(cls, path: Path) -> Self:
         fitted, record = storage._read(path)
         if record is not None:
-            return cls(fitted, Schema(**record.pop("columns")), Training(**record))
+            columns = record.pop("columns")
+            columns.setdefault("first_indices", implied_first_indices(columns["names"]))
+            return cls(fitted, Schema(**columns), Training(**record))
         if isinstance(fitted, Result):
             d = fitted.n_features if hasattr(fitted, "n_features") else fitted.L.shape[-1]
         else:
@@ -48,7 +51,10 @@ class Model:
         return cls(fitted, Schema(names, d, list(range(d)), None), None)
 
     def save(self, path: Path) -> None:
-        record = {**vars(self.training), "columns": asdict(self.schema)} if self.training else None
+        columns = asdict(self.schema)
+        if self.schema.first_indices == implied_first_indices(self.schema.names):
+            del columns["first_indices"]  # Release 0.1 cannot open a model that has this key.
+        record = {**vars(self.training), "columns": columns} if self.training else None
         storage._write(self.fitted, path, record)
 
     @property

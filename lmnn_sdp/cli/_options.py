@@ -30,6 +30,7 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=("point", "comma"), help="default: as the numbers show")
     add("--encoding", type=_encoding, default="utf-8-sig", help="default: utf-8")
     add("--sheet", metavar="NAME", help="the sheet of an xlsx file (default: the first)")
+    add("--first-index", type=int, choices=(0, 1), help="a LIBSVM file's first feature's index")
 
 
 def add_model_and_data(parser: argparse.ArgumentParser) -> None:

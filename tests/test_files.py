@@ -265,9 +265,7 @@ def test_data_on_a_later_sheet_name_the_flag(notes):
     with pd.ExcelWriter("a.xlsx") as book:
         pd.DataFrame(notes).to_excel(book, sheet_name="Notes", index=False, header=False)
         table().to_excel(book, sheet_name="Flowers", index=False)
-    ran = fit("a.xlsx")
-    assert ran.status == 2 and "--sheet" in ran.err and "'Flowers'" in ran.err
-    assert notes or "sheet 'Notes' is empty" in ran.err
+    assert_refused(fit("a.xlsx"), "--sheet", "'Flowers'")
     assert assert_read("a.xlsx", "--sheet", "Flowers").err == ""
 
 
@@ -288,10 +286,11 @@ def test_another_encoding_names_the_flag(encoding):
         ("a.parquet", CLEAN, "as parquet"),
         ("a.npz", CLEAN, "as npz"),
         ("a.svm", CLEAN, "as libsvm"),
+        ("a.svm", "# only a comment", "no rows"),
         ("a.csv.gz", CLEAN, "gzip"),
         ("a.xls", CLEAN, "cannot read .xls"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_an_unreadable_file_says_why(name, text, cause):
     assert_refused(fit(write(text, name)), name, cause)
@@ -358,9 +357,10 @@ def test_a_label_at_the_other_end_is_not_taken_for_a_feature():
     assert run("predict", "model.npz", name, "--label", 1).frame.predicted.equals(expected)
 
 
-def test_a_lone_column_is_not_split():
+@pytest.mark.parametrize("text", ["1.4\n6.1\n", "sep=;\n1,4\n6,1\n", "1.4;a\n6.1;b\n"])
+def test_a_lone_feature_is_not_split(text):
     fit(write(spelled(table()[["petal length", "species"]])))
-    predicted = run("predict", "model.npz", write("1.4\n6.1\n", "new.csv")).frame.predicted
+    predicted = run("predict", "model.npz", write(text, "new.csv")).frame.predicted
     assert predicted.tolist() == ["sétosa", "virginica"]
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
+import pandas as pd
 
 from lmnn_sdp._validation import MAX_DENSE_ENTRIES
 
@@ -37,6 +38,8 @@ def read_libsvm(source: str, lines: dict[int, str], first_index: int | None) -> 
     from sklearn.datasets import load_svmlight_file
 
     rows = {number: data for number, line in lines.items() if (data := _without_comment(line))}
+    if not rows:
+        raise pd.errors.EmptyDataError
     numbers, text = list(rows), "\n".join(rows.values()).encode()
     file = io.BytesIO(text)
     try:

@@ -33,7 +33,7 @@ _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The command line's flags of the same names."""
+    """The command line's flags of the same names, and whether one column would be enough."""
 
     format: str | None = None
     sep: str | None = None
@@ -43,6 +43,7 @@ class ReadOptions:
     skip_rows: int = 0
     drop_rows: Collection[int] = ()
     first_index: int | None = None
+    one_column: bool = False
 
 
 def read_table(path: Path, options: ReadOptions, expected: Collection[str] = ()) -> Table:
@@ -105,21 +106,23 @@ def _kind_of_text(path: Path, options: ReadOptions) -> str:
         return "libsvm" if is_libsvm(rows) else "csv"
 
 
-def _find_start(path: Path, options: ReadOptions) -> tuple[int, str | None]:
-    """The number of lines above the table, and the separator if one of them names it."""
+def _find_start(path: Path, options: ReadOptions) -> tuple[int, str, str | None]:
+    """The number of lines above the table, its first line, and a separator named above it."""
     sep = None
     with _lines(path, options) as lines:
         for number, line in lines:
             if named := _SEP_LINE.fullmatch(line.lstrip(" ")):
                 sep = named[1]
             elif line.strip() and number > options.skip_rows:
-                return number - 1, sep
+                return number - 1, line, sep
     raise pd.errors.EmptyDataError
 
 
 def _read_csv(path: Path, options: ReadOptions) -> pd.DataFrame:
-    above, named = _find_start(path, options)
+    above, first, named = _find_start(path, options)
     sep = options.sep or named or ("\t" if _suffix(path) == ".tsv" else None)
+    if sep is None and options.one_column and not re.search(r"[;\t]", first):
+        sep = ","  # In a single column, sniffing would take a digit for the separator.
     try:
         with pd.read_csv(
             path,
@@ -164,8 +167,8 @@ def _read_xlsx(path: Path, options: ReadOptions) -> pd.DataFrame:
         if sheet not in sheets:
             raise ValueError(f"--sheet must be one of {some(sheets)}.")
         cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
-        if len(sheets) > 1 and cells.empty:
-            raise ValueError(f"sheet {sheet!r} is empty. Pass --sheet with one of {some(sheets)}.")
+        if len(sheets) > 1 and cells.shape[1] < (1 if options.one_column else 2):
+            raise ValueError(f"sheet {sheet!r} has no table. Pass --sheet, one of {some(sheets)}.")
         if len(sheets) > 1 and options.sheet is None:
             warnings.warn(
                 f"Read the first sheet of {some(sheets)}; --sheet picks another.", stacklevel=1

@@ -70,30 +70,28 @@ def read_matching(
     source: str, args: argparse.Namespace, trained: Schema, seed: int, need_labels: bool = False
 ) -> Data:
     """The columns that a saved model was fitted on."""
-    if len(trained.features) == 1 and args.sep is None and Path(source).suffix.lower() != ".tsv":
-        # The file may be one column, in which sniffing would take a digit for the separator.
-        args = argparse.Namespace(**vars(args) | {"sep": ","})
     # Indices alone do not show a header: a row of small whole numbers may hold them all.
     expected = trained.names if trained.first_indices else trained.feature_names
-    table, test = _table(source, args, seed, expected or [])
+    table, test = _table(source, args, seed, expected or [], len(trained.features) == 1)
     options = _pick(ColumnOptions, args)
     table, schema = match_columns(table, trained, options, need_labels)
     return Data(table, schema, *extract(table, schema, options, need_labels), test)
 
 
-def _pick(options: Any, args: argparse.Namespace) -> Any:
-    return options(**{field.name: getattr(args, field.name) for field in fields(options)})
+def _pick(options: Any, args: argparse.Namespace, **others: Any) -> Any:
+    values = vars(args) | others
+    return options(**{field.name: values[field.name] for field in fields(options)})
 
 
 def _table(
-    source: str, args: argparse.Namespace, seed: int, expected: list[str]
+    source: str, args: argparse.Namespace, seed: int, expected: list[str], one_column: bool = False
 ) -> tuple[Table, np.ndarray | None]:
     path = Path(source)
     if source in datasets.NAMES and not path.is_file():
         return _named(source, seed)
     if not path.exists() and source.replace("-", "").isalnum():
         raise ValueError(f"{source} is neither a file nor one of {', '.join(datasets.NAMES)}.")
-    return read_table(path, _pick(ReadOptions, args), expected), None
+    return read_table(path, _pick(ReadOptions, args, one_column=one_column), expected), None
 
 
 def _named(name: str, seed: int) -> tuple[Table, np.ndarray | None]:

@@ -131,12 +131,17 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LMNNResult(Result):
-    """A `Result` with the `targets` (n, k; padded with -1) and settings of its LMNN program."""
+    """A `Result` with the `targets` (n, k; padded with -1) and settings of its LMNN program.
+
+    If an estimator standardised the columns, the program is the one on ``X / scale``. Otherwise
+    `scale` is None. `L` is in the units of X either way.
+    """
 
     dual: TripletDual
     targets: Ints
     mu: float
     regularization: float
+    scale: Floats | None = None
 
     @property
     def dual_share(self) -> Floats:

@@ -164,6 +164,10 @@ class Passes:
                     **own,
                 )
         except Interrupted as stop:
-            raise Interrupted(replace(stop.result, L=stop.result.L / scale)) from None
-        job.latest = result = replace(result, L=result.L / scale)
+            raise Interrupted(_in_units_of_x(stop.result, scale)) from None
+        job.latest = result = _in_units_of_x(result, scale)
         return result
+
+
+def _in_units_of_x(result: Any, scale: Floats) -> LMNNResult:
+    return replace(result, L=result.L / scale, scale=scale) if (scale != 1).any() else result

@@ -9,7 +9,7 @@ import math
 import os
 import zipfile
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import numpy as np
 import lmnn_sdp
 
 from ._atomic import atomic_path
+from ._shapes import WrongArray, check_archive, check_history, check_model
 from .result import Record, Result, Status, TripletDual
 
 _FORMAT, _VERSION = "lmnn-sdp", 1
@@ -59,7 +60,8 @@ def load(path: _Path, *, kernel: Callable[..., Any] | None = None) -> Any:
     Raises
     ------
     ValueError
-        If the file is truncated, damaged, not a model, or in a newer format. It says which.
+        If the file is truncated, damaged, not a model or in a newer format, or if an array has
+        the wrong shape or type. It says which.
     """
     return _read(path, kernel)[0]
 
@@ -96,10 +98,18 @@ def _read(path: _Path, kernel: Callable[..., Any] | None = None) -> tuple[Any, A
         if not zipfile.is_zipfile(file):
             raise ValueError(f"{path} is truncated: the end of the archive is missing.")
         try:
+            with zipfile.ZipFile(file) as archive:
+                check_archive(archive, os.fstat(file.fileno()).st_size)
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 header = _read_header(arrays)
                 decode = _Decoder(arrays, kernel).decode
-                return decode(header["object"]), decode(header["training"])
+                model, training = decode(header["object"]), decode(header["training"])
+            if not _is_one_of(_RESULTS + _ESTIMATORS, model):
+                raise _Refused("is damaged: it holds neither a result nor an estimator.")
+            check_model(model, training)
+            return model, training
+        except WrongArray as reason:
+            raise ValueError(f"{path} is damaged: {reason}.") from None
         except _Refused as reason:
             raise ValueError(f"{path} {reason}") from None
         except MemoryError:
@@ -158,6 +168,8 @@ class _Encoder:
             return value
         if _is_one_of(_RESULTS, value):
             public = {f.name: getattr(value, f.name) for f in fields(value) if f.name[0] != "_"}
+            if public.get("scale") is None:  # The first release knows no such field.
+                public.pop("scale", None)
             return {"result": type(value).__name__, "fields": self._each(public, key)}
         if _is_one_of(_ESTIMATORS, value):
             return self._estimator(value)
@@ -182,6 +194,8 @@ class _Encoder:
 
     def _estimator(self, estimator: Any) -> dict[str, Any]:
         fitted = {name: x for name, x in vars(estimator).items() if _is_fitted_attribute(name)}
+        if "scale_" in fitted:  # Loading restores it from there.
+            fitted["result_"] = replace(fitted["result_"], scale=None)
         return {
             "estimator": type(estimator).__name__,
             "parameters": self._each(estimator.get_params(deep=False), "parameters"),
@@ -227,7 +241,8 @@ class _Decoder:
             case {"objects": items}:
                 return np.array(self.decode(items), dtype=object)
             case {"history": rows}:
-                return tuple(Record(int(i), *rest) for i, *rest in self.decode(rows).tolist())
+                table = check_history(self.decode(rows))
+                return tuple(Record(int(i), *rest) for i, *rest in table.tolist())
             case {"status": name}:
                 return Status(name)
             case {"float": text}:
@@ -259,4 +274,6 @@ class _Decoder:
             if not _is_fitted_attribute(name):
                 raise ValueError(f"{name!r} is not a fitted attribute")
             setattr(estimator, name, value)
+        if np.any(getattr(estimator, "scale_", 1) != 1):
+            estimator.result_ = replace(estimator.result_, scale=estimator.scale_)
         return estimator.set_output(transform=node["output"]) if node["output"] else estimator

@@ -184,6 +184,17 @@ def test_ctrl_c_saves_beside_the_finished_model(monkeypatch):
     assert run("verify", "m.interrupted.npz", "a.csv").status == 0
 
 
+def test_ctrl_c_while_tuning_saves_a_model_that_opens(monkeypatch):
+    solve = lmnn_sdp.solve_lmnn
+
+    def interrupted(*data, **settings):
+        raise lmnn_sdp.Interrupted(solve(*data, **settings))
+
+    monkeypatch.setattr(lmnn_sdp, "solve_lmnn", interrupted)
+    assert run("fit", "a.csv", "--tune", "--test-size", 0, "-o", "m.npz").status == 130
+    assert len(run("predict", "m.interrupted.npz", "a.csv").frame) == 30
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [

@@ -1,9 +1,11 @@
 """save and load: today's objects, and the files of every earlier release."""
 
+import io
 import json
 import pickle
 import subprocess
 import sys
+import zipfile
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
@@ -185,6 +187,115 @@ def test_a_bad_model_file_says_which_kind_it_is_and_runs_nothing(damage, models,
         load(path)
     assert_refused(run("transform", path, "iris"), cause)
     assert not path.with_name("ran").exists()
+
+
+def longer(array):
+    return np.concatenate([array, array[:1]])
+
+
+WRONG = {
+    "axis more": lambda array: array[None],
+    "axis less": lambda array: array[0],
+    "text": lambda array: array.astype(str),
+    "complex": lambda array: array.astype(complex),
+}
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "command"])
+def test_no_array_of_the_wrong_axes_or_type_loads(kind, path):
+    arrays = dict(np.load(FOLDER / f"{kind}.v1.npz"))
+    for name, array in arrays.items():
+        if name != "header" and not name.startswith("expected"):
+            for how in WRONG if array.dtype.kind in "fi" else ["axis more", "axis less"]:
+                np.savez(path, **arrays | {name: WRONG[how](array)})
+                with pytest.raises(
+                    ValueError, match=r"damaged.*(has the (shape|type)|not an array)"
+                ):
+                    load(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "change", "cause"),
+    [
+        (
+            "LMNN",
+            "L",
+            lambda L: L[:, :3],
+            r"components_ has the shape \(\d, 3\), not \(outputs, 4\)",
+        ),
+        ("RCA", "L", lambda L: L[:, :3], "components_"),
+        ("LMNN", "scale_", longer, "scale"),
+        ("LMNNResult", "L", lambda L: L[:, :0], "L has"),
+        ("LMNNResult", "dual.triplets", lambda x: x[:, :2], r"not \(triplets, 3\)"),
+        ("LMNNResult", "dual.triplets", lambda x: x + 0.5, "integers"),
+        ("LMNNResult", "dual.weights", longer, "dual.weights"),
+        ("LMNNResult", "targets", lambda x: x + 25, "outside the 25 rows"),
+        ("LMNNResult", "history", lambda x: x[:, :4], "history"),
+        ("LMNNClassifier", "result_.targets", longer, "X_fit_"),
+        ("LMNNClassifier", "X_fit_", lambda x: x[:, :3], "X_fit_"),
+        ("LMNNClassifier", "codes_", longer, "codes_"),
+        ("LMNNClassifier", "classes_", lambda x: x[:2], "outside the 2 classes"),
+        ("MultiMetricResult", "partition", longer, "partition"),
+        ("MultiMetricResult", "L", lambda L: L[:2], "outside the 2 parts"),
+        ("KernelResult", "basis", longer, "basis"),
+        ("KernelResult", "L", lambda L: L[:, 1:], "L has"),
+        ("KernelLMNN", "result_.landmarks", lambda x: x[:, :3], "landmarks"),
+        ("MMCResult", "dual", lambda x: x[:, :3], "dual"),
+        ("command", "training.rows", longer, "training.rows"),
+    ],
+)
+def test_arrays_that_do_not_fit_together_are_named(kind, name, change, cause, path):
+    arrays = dict(np.load(FOLDER / f"{kind}.v1.npz"))
+    np.savez(path, **arrays | {name: change(arrays[name])})
+    with pytest.raises(ValueError, match=f"damaged.*{cause}"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda h: h["object"]["fields"].update(L=[[1.0]]), "L is a list, not an array"),
+        (lambda h: h["object"]["fields"].update(mu="half"), "mu is a str, not a number"),
+        (lambda h: h.update(object=3), "neither a result nor an estimator"),
+    ],
+)
+def test_a_header_entry_of_the_wrong_kind_is_named(change, cause, models, path):
+    save(models["LMNNResult"], path)
+    rewrite(path, change)
+    with pytest.raises(ValueError, match=cause):
+        load(path)
+
+
+@pytest.mark.parametrize("name", ["L", "header"])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((10**7, 10**7), "<f8"), ((2**62, 4), "<f8"), ((10**15, 0), "<f8"), ((10**15,), "<U0")],
+)
+def test_an_absurd_shape_is_refused_before_it_is_allocated(name, shape, dtype, path):
+    declaration = io.BytesIO()
+    header = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(declaration, header)
+    arrays = dict(np.load(FOLDER / "LMNNResult.v1.npz"))
+    del arrays[name]
+    np.savez(path, **arrays)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(f"{name}.npy", declaration.getvalue())
+    with pytest.raises(ValueError, match=f"{name} declares the absurd shape"):
+        load(path)
+    assert_refused(run("transform", path, "iris"), "absurd shape")
+
+
+def test_models_of_unusual_shapes_come_back(path):
+    pairs = {"similar": [[0, 1]], "dissimilar": [[0, 20], [1, 12]]}
+    for model in (
+        lmnn_sdp.solve_lmnn(X, Y, mu=0),
+        lmnn_sdp.solve_kernel_lmnn(rbf_kernel(X), Y, kernel="precomputed", n_landmarks=5),
+        lmnn_sdp.KernelLMNN(kernel="linear", n_components=1, **FIXED).fit(X, Y),
+        lmnn_sdp.MMC(3, diagonal=True, regularization=1).fit(X, **pairs),
+        lmnn_sdp.POLA().partial_fit(X, similar=[[0, 1]]),
+    ):
+        save(model, path)
+        np.testing.assert_equal(state(load(path)), state(model))
 
 
 def test_a_write_that_fails_halfway_keeps_the_earlier_file(models, path, monkeypatch):

@@ -1,6 +1,7 @@
 """Write a model file of each kind that tests/models lacks. A released file never changes.
 
-Beside its own arrays, each holds what it answered for `PROBE` when it was written.
+Beside its own arrays, each holds what it answered for `PROBE` when it was written. The
+files of `FALSE_PROOFS` were written by release 0.1.0, whose solvers called them optimal.
 """
 
 from pathlib import Path
@@ -27,7 +28,29 @@ _iris = load_iris()
 X, Y, PROBE = _iris.data[::6], _iris.target_names[_iris.target[::6]], _iris.data[1::6]
 
 
+def with_sentinel(value, columns=slice(None)):
+    rows = X.copy()
+    rows[0, columns] = value
+    return rows
+
+
+def with_twin(distance):
+    """A copy of the first column, but for a faint difference that tells the classes apart."""
+    signal = np.unique(Y, return_inverse=True)[1] + 0.05 * np.sin(np.arange(len(X)))
+    return np.column_stack([X[:, :3], X[:, 0] + distance * signal])
+
+
+FALSE_PROOFS = {
+    "false-sentinel-lmnn": ("solve_lmnn", with_sentinel(9999999)),
+    "false-twin-lmnn": ("solve_lmnn", with_twin(1e-7)),
+    "false-sentinel-mmc": ("solve_mmc", with_sentinel(999999)),
+}
+
+
 def build(kind):
+    if kind in FALSE_PROOFS:
+        solve, rows = FALSE_PROOFS[kind]
+        return getattr(lmnn_sdp, solve)(rows, Y)
     if kind in SOLVERS:
         return getattr(lmnn_sdp, SOLVERS[kind])(X, Y)
     return getattr(lmnn_sdp, kind)().fit(X, Y)
@@ -37,8 +60,8 @@ def answers(model):
     return {m: getattr(model, m)(PROBE) for m in ("transform", "predict") if hasattr(model, m)}
 
 
-def write_training_file(path):
-    pd.DataFrame(X, columns=list("abcd")).assign(species=Y).to_csv(path, index=False)
+def write_training_file(path, rows=X):
+    pd.DataFrame(rows, columns=list("abcd")).assign(species=Y).to_csv(path, index=False)
 
 
 def _write(kind, path):
@@ -55,6 +78,6 @@ def _write(kind, path):
 
 
 if __name__ == "__main__":
-    for kind in [*KINDS, "command"]:
+    for kind in [*KINDS, "command", *FALSE_PROOFS]:
         if not (path := FOLDER / f"{kind}.v1.npz").exists():
             _write(kind, path)

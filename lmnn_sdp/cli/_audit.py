@@ -1,13 +1,16 @@
-"""A saved model's claims, checked from the data with the functions that score every solver."""
+"""A saved model's claims, checked from the data by code that no solver uses."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lmnn_sdp import _recheck
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_classes
 from lmnn_sdp.api._lmnn_steps import _check_targets
 from lmnn_sdp.estimators._base import leading_components
+from lmnn_sdp.problems.pairs import check_pairs
 from lmnn_sdp.result import LMNNResult, Status, _relative_gap
 
 from ._data import Data
@@ -35,11 +38,12 @@ def audit(model: Model, data: Data) -> Finding:
     # Without a record of the training data, a wrong file cannot be told from a wrong claim.
     cause = "the claim is false" if model.training else "the data differ or the claim is false"
     try:
-        objective, bound = map(float, _recompute(model, features, y))
+        with np.errstate(all="ignore"):  # What overflows fails a comparison below.
+            objective, bound, rounding = _second_opinion(result, features, y)
     except ValueError as error:
         return Finding(f"{cause}. {error}")
     gap = _relative_gap(objective, bound)
-    fault = _false_claim(result, objective, bound) or _other_metric(model, features)
+    fault = _false_claim(result, objective, bound, rounding) or _other_metric(model, features)
     return Finding(fault and f"{cause}: {fault}.", objective, bound, gap)
 
 
@@ -58,52 +62,39 @@ def _data_difference(model: Model, data: Data) -> str | None:
     return None if data.digest == training.digest else f"{source} has other held-out rows"
 
 
-def _recompute(model: Model, X: Floats, y: np.ndarray | None) -> tuple[float, float]:
-    result = model.result
-    # An estimator that standardises solves the program on X / scale.
-    scale = getattr(model.fitted, "scale_", 1.0)
-    X, L = X / scale, result.L * scale
+def _second_opinion(result: Any, X: Floats, y: Any) -> tuple[float, float, float]:
+    """The objective, the bound, and the share of the objective that rounding can explain."""
+    if (scale := getattr(result, "scale", None)) is not None:
+        X, result = X / scale, replace(result, L=result.L * scale)
     if isinstance(result, LMNNResult):
-        return _recompute_lmnn(result, X, y, L)
+        if len(result.targets) != len(X):
+            raise ValueError(
+                f"The model was fitted on {len(result.targets):,} rows, not {len(X):,}."
+            )
+        codes = check_classes(y, len(X))[1]
+        _check_targets(result.targets, codes)
+        values = _recheck.lmnn(result, X, codes)
+    else:
+        recheck = _recheck.pola if hasattr(result, "threshold") else _recheck.mmc
+        if result.similar is not None:
+            for name in ("similar", "dissimilar"):
+                check_pairs(name, getattr(result, name), len(X))
+        values = recheck(result, X, check_classes(y, len(X))[1] if result.similar is None else None)
+    return *values, _recheck.rounding(result.L, X)
 
-    from lmnn_sdp.problems.mmc import MMCProblem
-    from lmnn_sdp.problems.pairs import read_pairs
-    from lmnn_sdp.problems.pola import POLAProblem
 
-    pairs = read_pairs(
-        len(X), y if result.similar is None else None, result.similar, result.dissimilar
+def _false_claim(result: Any, objective: float, bound: float, rounding: float) -> str | None:
+    size, gap = max(abs(objective), 1.0), _relative_gap(objective, bound)
+    room = _AGREEMENT * size
+    # A solver adds its rounding to the objective, and says "precision" if that is above tol.
+    limit = np.inf if result.status == Status.PRECISION else result.tol
+    above = max(room, min(rounding, limit) * size)
+    # Dividing by the scale rounded L after it was scored.
+    below = (
+        room if getattr(result, "scale", None) is None else max(room, min(above, result.tol * size))
     )
-    if hasattr(result, "threshold"):
-        pola = POLAProblem(X, pairs, result.C)
-        if len(result.dual) != len(pola.pairs):
-            raise ValueError(f"The proof has {len(result.dual):,} pairs, not {len(pola.pairs):,}.")
-        return pola.objective(L, result.threshold), pola.lower_bound(result.dual)
-    mmc = MMCProblem(X, pairs, result.diagonal, result.regularization)
-    return mmc.objective(L), mmc.lower_bound(result.dual)
-
-
-def _recompute_lmnn(result: Any, X: Floats, y: Any, L: Floats) -> tuple[float, float]:
-    from lmnn_sdp.problems.lmnn import LMNNProblem
-
-    if len(result.targets) != len(X):
-        raise ValueError(f"The model was fitted on {len(result.targets):,} rows, not {len(X):,}.")
-    codes = check_classes(y, len(X))[1]
-    problem = LMNNProblem(
-        X,
-        codes,
-        _check_targets(result.targets, codes),
-        result.mu,
-        result.regularization,
-        getattr(result, "partition", None),
-        getattr(result, "pooling", 0.0),
-    )
-    return problem.objective(L), problem.lower_bound(result.dual.triplets, result.dual.weights)
-
-
-def _false_claim(result: Any, objective: float, bound: float) -> str | None:
-    room, gap = _AGREEMENT * max(abs(objective), 1.0), _relative_gap(objective, bound)
     # Negated comparisons, so that NaN fails.
-    if not abs(objective - result.objective) <= room:
+    if not (np.isfinite(objective) and -below <= result.objective - objective <= above):
         return f"the objective is {objective:.10g}, not {result.objective:.10g}"
     if not bound >= result.lower_bound - room:
         return f"the dual weights prove {bound:.10g}, not {result.lower_bound:.10g}"

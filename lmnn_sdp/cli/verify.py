@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 from typing import Any
 
 from ._options import add_model_and_data
@@ -33,7 +34,9 @@ def run(args: argparse.Namespace) -> int:
     data = read_matching(args.data, args, model.schema, model.seed, need_labels=model.needs_labels)
     found = audit(model, data)
     if args.json:
-        print(json.dumps({"verified": not found.fault, "status": result.status, **found._asdict()}))
+        report = {"verified": not found.fault, "status": result.status, **found._asdict()}
+        lacking = [k for k, x in report.items() if isinstance(x, float) and not math.isfinite(x)]
+        print(json.dumps(report | dict.fromkeys(lacking), allow_nan=False))
     elif found.fault:
         print(f"NOT VERIFIED: {found.fault}")
     else:

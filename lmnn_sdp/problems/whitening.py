@@ -18,8 +18,10 @@ from .scatter import Scatter
 
 # The error allowed in a whitened row, as a share of a typical difference.
 ACCURACY = 1e-11
-# Rows are one point in the free directions unless they differ by this many times RESOLUTION.
-SAME_POINT = 10
+# How far rounding may move a row, as a share of its size: two rows are one point within twice that.
+SAME_POINT = RESOLUTION / 4
+# A singular value below this share of the largest, or of the entries, is the factorisation's own.
+FINEST = 1e-15
 # A row this many times the typical size can hide other rows' differences from a factorisation.
 FAR_OUT = 1e3
 # Pairs from which the typical size of a column's entries is taken.
@@ -103,7 +105,7 @@ class Whitening:
         return top, float((top + error / (1 - self.deviation)) / (1 - self._slack))
 
     def free_coordinates(self) -> Floats:
-        return self.rows.times_with_errors(self.free, tolerance=RESOLUTION)[0]
+        return self.rows.times_with_errors(self.free, tolerance=SAME_POINT / 10)[0]
 
     def sites(self, members: np.ndarray) -> tuple[Ints, float]:
         """A number for each point that `members` take in the free directions, or -1 for a row at
@@ -168,7 +170,7 @@ def whiten(
 def _by_column(rows: Centred, scatter: Scatter, ridge: float) -> _Directions:
     spread = np.sqrt(scatter.diagonal(rows.X) + ridge)
     axes = _axes(np.flatnonzero(spread), len(spread))
-    free, noise = _still_columns(rows.X, spread == 0), np.full(len(rows), SAME_POINT * RESOLUTION)
+    free, noise = _still_columns(rows.X, spread == 0), np.full(len(rows), SAME_POINT)
     return _Directions(axes / spread[spread > 0], axes * spread[spread > 0], free, noise)
 
 
@@ -197,16 +199,21 @@ def _by_factoring(rows: Centred, scatter: Scatter) -> _Directions:
         vectors = vectors @ basis.T
     else:
         _, values, vectors = np.linalg.svd(R[:, moving] / units, full_matrices=False)
-    rank = int(np.count_nonzero(values > floor))
-    directions, inverse = np.zeros((d, len(values))), np.zeros((d, rank))
-    directions[moving] = (vectors / units).T
-    inverse[moving] = (vectors[:rank] * units).T * values[:rank]
+    directions, inverse = np.zeros((2, d, len(values)))
+    directions[moving], inverse[moving] = (vectors / units).T, (vectors * units).T * values
 
-    sizes = (np.abs(X[:, moving]) / units).max(axis=1, initial=1.0)
-    noise = SAME_POINT * RESOLUTION * sizes
-    free = np.hstack([_varying(rows, directions[:, rank:], noise), _still_columns(X, largest == 0)])
-    resolved = rank == len(values) or rank >= _rank_row_by_row(X, scatter)
-    return _Directions(directions[:, :rank] / values[:rank], inverse, free, noise, resolved)
+    sizes, kept = (np.abs(X[:, moving]) / units).max(axis=1, initial=1.0), values > floor
+    afford(8 * n * d * np.count_nonzero(~kept))
+    F = rows.times_with_errors(directions[:, ~kept], tolerance=SAME_POINT / 10)[0]
+    # Faint as the pairs' differences are, a direction is real if other rows stand out in it.
+    seen = values[~kept] > FINEST * (np.sqrt(scatter.weights.sum()) + values.max(initial=0.0))
+    real = seen & (np.abs(F / sizes[:, None]).max(axis=0) > SAME_POINT)
+    kept[~kept], F = real, F[:, ~real]
+    within = np.sqrt(scatter.distances(F)) / (sizes[scatter.a] + sizes[scatter.b])
+    noise = sizes * max(SAME_POINT, 3 * within.max(initial=0.0))
+    free = np.hstack([_varying(directions[:, ~kept], F, noise), _still_columns(X, largest == 0)])
+    resolved = bool(kept.all() or kept.sum() >= _rank_row_by_row(X, scatter))
+    return _Directions(directions[:, kept] / values[kept], inverse[:, kept], free, noise, resolved)
 
 
 def _sizes(X: Floats, scatter: Scatter, block: slice) -> Floats:
@@ -224,12 +231,11 @@ def _axes(columns: Ints, d: int) -> Floats:
     return (np.arange(d)[:, None] == columns).astype(np.float64)
 
 
-def _varying(rows: Centred, null: Floats, noise: Floats) -> Floats:
-    """The combinations of the `null` directions in which some row stands out from the noise."""
+def _varying(null: Floats, F: Floats, noise: Floats) -> Floats:
+    """The combinations of the `null` directions, with coordinates F, in which a row stands out."""
     if null.shape[1] == 0:
         return null
-    afford((12 * len(null) + 50 * null.shape[1]) * len(rows) * null.shape[1] / 4)
-    F = rows.times_with_errors(null, tolerance=RESOLUTION)[0]
+    afford((4 * len(F) + 40 * F.shape[1]) * F.shape[1] ** 2)
     F = (F - F[noise.argmin()]) / noise[:, None]
     axes = np.linalg.svd(triangle(F), full_matrices=False)[2].T
     return null @ axes[:, np.abs(F @ axes).max(axis=0) > 2]
@@ -262,4 +268,4 @@ def _rank_row_by_row(X: Floats, scatter: Scatter) -> int:
     if scaled.shape[1] > len(X):
         scaled = triangle(scaled.T).T
     values = np.linalg.svd(levelled.root(scaled), compute_uv=False)
-    return int(np.count_nonzero(values > SAME_POINT * RESOLUTION * np.sqrt(len(scatter))))
+    return int(np.count_nonzero(values > RESOLUTION * np.sqrt(len(scatter))))

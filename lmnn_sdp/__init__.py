@@ -27,9 +27,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# scikit-learn needs this, which refuses to load in a thread that has outlived the main one.
+# scikit-learn needs these, which refuse to load in a thread that has outlived the main one.
 with suppress(RuntimeError):
     import_module("concurrent.futures.process")
+    import_module("concurrent.futures.thread")
 
 # Loaded on first use, so that a script pays only for what it calls.
 _HOMES = {

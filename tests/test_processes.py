@@ -6,12 +6,17 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from lmnn_reference import blobs, confirm
+from sklearn.cluster import KMeans
+from sklearn.neighbors import NearestNeighbors
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from lmnn_sdp import solve_lmnn, solve_multi_metric_lmnn
+from lmnn_sdp import knn_predict, solve_lmnn, solve_multi_metric_lmnn
+from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp.solvers.monitor import Monitor
 
 # Large enough for the compiled kernels and the thread pool.
@@ -30,6 +35,71 @@ def python(code, **options):
 def test_from_two_threads():
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(objective, range(2))) == [objective()] * 2
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "call"),
+    [
+        (KMeans, "fit_predict", lambda: solve_multi_metric_lmnn(*blobs(), partition=2)),
+        (NearestNeighbors, "kneighbors", lambda: knn_predict(X, y, X)),
+    ],
+    ids=["k-means", "neighbours"],
+)
+def test_a_solve_that_ends_within_a_limit_of_scikit_learn(owner, method, call, monkeypatch):
+    original, other_solve = getattr(owner, method), ExitStack()
+
+    def overlap(*args, **options):
+        with threadpool_limits(1, user_api="blas"):
+            other_solve.close()
+            return original(*args, **options)
+
+    monkeypatch.setattr(owner, method, overlap)
+    with threadpool_limits(2, user_api="blas"):
+        before = {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
+        with other_solve:
+            other_solve.enter_context(single_threaded_blas())
+            call()
+        after = {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
+    assert before.items() <= after.items()
+
+
+def test_in_a_thread_that_outlives_the_main_one():
+    # scikit-learn, cvxpy and Numba are all first imported in that thread.
+    code = """
+import threading, numpy as np, lmnn_sdp as sdp
+def work():
+    threading.main_thread().join()
+    X = np.random.default_rng(0).normal(size=(2000, 6))
+    y = X[:, 0] + X[:, 1] ** 2 > 1
+    print(sdp.LMNN().fit(X[:30], y[:30]).result_.status, sdp.solve_lmnn(X, y).status)
+    for solve in (sdp.solve_lmnn, sdp.solve_mmc, sdp.solve_pola):
+        for solver in ("auto", "scs", "clarabel"):
+            print(solve(X[:30], y[:30], solver=solver).status)
+    sdp.solvers.conic_backend.SMALL_SIZE = 0
+    print(sdp.solve_mmc(X[:30], y[:30], solver="clarabel").status)
+threading.Thread(target=work).start()
+"""
+    assert python(code).communicate()[0].split() == ["optimal"] * 12
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_ctrl_c_still_works_after_scs_in_two_threads():
+    code = """
+import signal, threading, numpy as np, lmnn_sdp
+signal.signal(signal.SIGINT, signal.default_int_handler)
+X, y = np.random.default_rng(0).normal(size=(40, 4)), np.arange(40) % 2
+def work():
+    for _ in range(5):
+        lmnn_sdp.solve_mmc(X, y, solver="scs")
+work()
+threads = [threading.Thread(target=work) for _ in range(2)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    print("heard")
+"""
+    assert python(code).communicate()[0].strip() == "heard"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -80,6 +150,25 @@ except lmnn_sdp.Interrupted as stop:
         assert child.stdout.read().split()[-2:] == ["interrupted", "True"]
 
 
+def test_a_cluster_caps_the_threads_of_its_workers_and_not_ours():
+    pytest.importorskip("distributed")
+    code = """
+import os, distributed
+from lmnn_sdp._threads import n_threads
+os.sched_getaffinity = lambda pid: range(8)
+with distributed.LocalCluster(
+    n_workers=1, host="127.0.0.1", dashboard_address=None,
+    scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+) as cluster, distributed.Client(cluster) as client:
+    print(n_threads(), client.submit(n_threads).result())
+print(n_threads())
+os.environ["OMP_NUM_THREADS"] = "3"
+print(n_threads())
+"""
+    env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    assert python(code, env=env).communicate()[0].split() == ["8", "1", "8", "3"]
+
+
 @pytest.fixture(scope="module")
 def client():
     distributed = pytest.importorskip("distributed")
@@ -96,8 +185,14 @@ def client():
         yield client
 
 
+@pytest.fixture
+def one_core(monkeypatch):
+    """As a worker has. With another number of threads, answers agree only to within `tol`."""
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0}, raising=False)
+
+
 @pytest.mark.parametrize("solve", [solve_lmnn, solve_multi_metric_lmnn])
-def test_a_cluster_gives_the_same_answer(client, solve):
+def test_a_cluster_gives_the_same_answer(client, one_core, solve):
     from distributed import get_task_stream
 
     with get_task_stream(client) as stream:
@@ -111,7 +206,7 @@ def test_a_cluster_gives_the_same_answer(client, solve):
     assert not [name for names in held.values() for name in names if name.startswith("lmnn")]
 
 
-def test_a_worker_may_die_mid_run(client, monkeypatch):
+def test_a_worker_may_die_mid_run(client, one_core, monkeypatch):
     expected, record = objective(), Monitor.record
     victims = list(client.run(os.getpid).values())[:1]
 

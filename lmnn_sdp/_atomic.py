@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import socket
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,9 @@ from pathlib import Path
 from secrets import token_hex
 
 import psutil
+
+# A process id says nothing of another machine or container, and may be reused: there age decides.
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -50,12 +54,17 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _remove_leftovers(target: Path, host: str) -> None:
-    """What killed processes of this machine were writing in the target's folder."""
+    """What killed processes were writing in the target's folder."""
     for entry in target.parent.glob(".writing-*"):
-        with suppress(OSError):
-            writer = re.match(rf"\.writing-{host}-(\d+)-", entry.name)
-            if writer and not psutil.pid_exists(int(writer[1])):
-                entry.unlink()
-            elif entry.is_dir() and not entry.is_symlink():  # as release 0.1 left them
-                (entry / target.name).unlink(missing_ok=True)
+        with suppress(OSError, psutil.Error):
+            if writer := re.match(r"\.writing-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]{8}", entry.name):
+                stale = time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS
+                if stale or (writer[1] == host and _has_ended(int(writer[2]))):
+                    entry.unlink()
+            elif re.fullmatch(r"\.writing-\w{8}", entry.name) and not entry.is_symlink():
+                (entry / target.name).unlink(missing_ok=True)  # release 0.1 wrote in such folders
                 entry.rmdir()
+
+
+def _has_ended(pid: int) -> bool:
+    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -19,6 +19,15 @@ R = TypeVar("R")
 _DASK_LEFTOVERS = {"OMP_NUM_THREADS": "1", "MALLOC_TRIM_THRESHOLD_": "65536"}
 
 
+def settle(future: Future[R], work: Callable[[], R]) -> None:
+    """Give `future` the result or the error of `work`, unless it was cancelled first."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+
 class _Pool:
     """Daemon threads: the standard executor refuses work once the main thread has ended."""
 
@@ -39,17 +48,7 @@ class _Pool:
 
     def _serve(self) -> None:
         while True:
-            self._run(*self._tasks.get())
-
-    @staticmethod
-    def _run(future: Future[None], work: Callable[[], None]) -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                work()
-            except BaseException as error:
-                future.set_exception(error)
-            else:
-                future.set_result(None)
+            settle(*self._tasks.get())
 
 
 class _BlasLimit:

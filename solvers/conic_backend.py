@@ -5,11 +5,17 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
+from functools import partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
+
+from lmnn_sdp._threads import settle, single_threaded_blas
+
+from .child import call_in_child
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -18,8 +24,13 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.002
 # SCS reads a time limit of 0 as no limit.
 SHORTEST_TIME_LIMIT = 1e-3
-# Neither solver looks at the clock as it sets up: this long after the limit, stop waiting for it.
-GRACE_SECONDS = 1.0
+# A solver that stops at the limit has this long to hand back its iterate, before it is killed.
+GRACE_SECONDS = 2.5
+# Up to this size, no step that cannot be stopped (compiling, set-up, an iteration) takes much
+# more than a second, which is also what a new process costs.
+SMALL_SIZE = 600_000
+# A row of data brings variables and cones, which cost as much as this many coefficients.
+ROW_SIZE = 15
 # Asked for more digits than this, SCS runs to its iteration limit.
 SCS_FINEST = 1e-9
 
@@ -41,59 +52,97 @@ def solve_conic(problem: "cp.Problem", solver: str, accuracy: float, time_left: 
     """Solve `problem` in place, and say whether its variables now hold values.
 
     The values may be rough or slightly infeasible: the caller scores them by its own proof.
-    SCS resumes from its last answer to the same `problem`.
-    Solvers other than SCS and Clarabel run with their default accuracy and no time limit.
+    SCS resumes from its last answer to the same `problem`. Solvers other than SCS and Clarabel run
+    with their default accuracy, and give nothing if the time runs out.
     """
-    import cvxpy as cp
+    from cvxpy.settings import SOLUTION_PRESENT
 
-    deadline = time.perf_counter() + time_left
-    options = {"accept_unknown": True} if solver == "clarabel" else {}
-    try:
-        data, chain, inverse = problem.get_problem_data(solver.upper(), solver_opts=options)
-        seconds = max(deadline - time.perf_counter(), SHORTEST_TIME_LIMIT)
-        if solver == "clarabel":
-            solution = _run_clarabel(data, accuracy, seconds)
-        elif solver == "scs":
-            solution = _run_scs(problem, data, accuracy, seconds)
-        else:
-            solution = chain.solve_via_data(problem, data)
-        # cvxpy evaluates the objective, perhaps a rounding error outside its domain.
-        with warnings.catch_warnings(), np.errstate(invalid="ignore"):
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            problem.unpack_results(solution, chain, inverse)
-    except cp.SolverError:
+    deadline = time.monotonic() + time_left
+    stops_itself = solver in ("scs", "clarabel") or time_left == np.inf
+    solve = _solve if stops_itself and _size(problem) <= SMALL_SIZE else _solve_in_child
+    solution = solve(problem, solver, accuracy, deadline)
+    if solution is None or solution.status not in SOLUTION_PRESENT:
         return False
-    return problem.status in cp.settings.SOLUTION_PRESENT and all(
-        _is_finite(variable.value) for variable in problem.variables()
-    )
+    # cvxpy evaluates the objective, perhaps a rounding error outside its domain.
+    with np.errstate(invalid="ignore"):
+        problem.unpack(solution)
+    return all(_is_finite(variable.value) for variable in problem.variables())
 
 
 def _is_finite(value: Any) -> bool:
     return value is not None and bool(np.isfinite(value).all())
 
 
-def _run_scs(problem: "cp.Problem", data: Any, accuracy: float, seconds: float) -> Any:
+def _size(problem: "cp.Problem") -> float:
+    """The coefficients, and the dense block that each matrix variable adds to a factorisation."""
+    data = sum(c.size + ROW_SIZE * c.shape[0] for c in problem.constants() if c.ndim)
+    return data + sum((v.size / 4) ** 2 for v in problem.variables() if v.ndim == 2)
+
+
+def _solve_in_child(problem: "cp.Problem", solver: str, accuracy: float, deadline: float) -> Any:
+    from cvxpy.lin_ops.lin_utils import get_id
+
+    if time.monotonic() >= deadline:
+        return None
+    arguments = problem, solver, accuracy, deadline
+    try:
+        return call_in_child(partial(_resume, get_id(), *arguments), deadline + GRACE_SECONDS)
+    except TimeoutError:
+        return None
+    except ChildProcessError as error:
+        warnings.warn(f"Solver {solver!r} gave no answer: {error}.", RuntimeWarning, stacklevel=2)
+        return None
+    except OSError:  # where no process can start, a late answer is better than none
+        return _solve(*arguments)
+
+
+def _resume(free_id: int, *arguments: Any) -> Any:
+    """cvxpy numbers its objects afresh in each process: new ones would clash with the problem's."""
+    from cvxpy.lin_ops.lin_utils import ID_COUNTER
+
+    ID_COUNTER.count = max(ID_COUNTER.count, free_id)
+    return _solve(*arguments)
+
+
+def _solve(problem: "cp.Problem", solver: str, accuracy: float, deadline: float) -> Any:
+    """A cvxpy `Solution`, or None if the solver fails."""
+    from cvxpy import SolverError
+
+    options = {"accept_unknown": True} if solver == "clarabel" else {}
+    try:
+        data, chain, inverse = problem.get_problem_data(solver.upper(), solver_opts=options)
+        with single_threaded_blas():
+            if solver == "clarabel":
+                answer = _run_clarabel(data, accuracy, deadline)
+            elif solver == "scs":
+                answer = _run_scs(problem, data, accuracy, deadline)
+            else:
+                answer = chain.solve_via_data(problem, data)
+        return chain.invert(answer, inverse)
+    except SolverError:
+        return None
+
+
+def _run_scs(problem: "cp.Problem", data: Any, accuracy: float, deadline: float) -> Any:
     """SCS takes over Ctrl-C: it forgets one during set-up, and reports a later one as a status."""
     import scs
     from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
-    from cvxpy.settings import SOLUTION_PRESENT
+    from cvxpy.settings import EXTRA_STATS
 
     arrays = {key: data[key] for key in ("P", "A", "b", "c") if key in data}
     settings = dict.fromkeys(("eps_abs", "eps_rel"), max(accuracy, SCS_FINEST))
-    if np.isfinite(seconds):
-        settings["time_limit_secs"] = seconds
     cones = dims_to_solver_dict(data["dims"])
-    solver = _interruptibly(lambda: scs.SCS(arrays, cones, verbose=False, **settings), seconds)
-    stats = problem.solver_stats
-    solved = problem.status in SOLUTION_PRESENT and stats.solver_name == "SCS"
-    last = stats.extra_stats if solved else None
-    solution = solver.solve(**({key: last[key] for key in "xys"} if last else {}))
-    if solution["info"]["status_val"] == scs.SIGINT:
+    solver = _interruptibly(lambda: scs.SCS(arrays, cones, verbose=False, **settings))
+    if np.isfinite(deadline):  # its clock starts only now
+        solver.update(time_limit_secs=max(deadline - time.monotonic(), SHORTEST_TIME_LIMIT))
+    last = problem.solution and problem.solution.attr.get(EXTRA_STATS)
+    answer = solver.solve(**({key: last[key] for key in "xys"} if isinstance(last, dict) else {}))
+    if answer["info"]["status_val"] == scs.SIGINT:
         raise KeyboardInterrupt
-    return solution
+    return answer
 
 
-def _run_clarabel(data: Any, accuracy: float, seconds: float) -> Any:
+def _run_clarabel(data: Any, accuracy: float, deadline: float) -> Any:
     """Clarabel never looks for signals; cvxpy offers no way to reach the callback that stops it."""
     import clarabel
     from cvxpy import SolverError
@@ -101,43 +150,50 @@ def _run_clarabel(data: Any, accuracy: float, seconds: float) -> Any:
 
     settings = clarabel.DefaultSettings()
     settings.verbose = False
-    settings.time_limit = seconds
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
     size = len(data["c"])
     quadratic = sparse.triu(data.get("P", sparse.csc_array((size, size))), format="csc")
     cones = dims_to_solver_cones(data["dims"])
-    abandoned = threading.Event()
+    abandoned, last_look = threading.Event(), np.inf
+
+    def should_stop(info: Any) -> bool:
+        """An iteration may outlast the grace, so none starts that is not expected to end in it."""
+        nonlocal last_look
+        now = time.monotonic()
+        step, last_look = now - last_look, now
+        return abandoned.is_set() or now + max(1.5 * step - GRACE_SECONDS / 2, 0) > deadline
 
     def solve() -> Any:
         solver = clarabel.DefaultSolver(quadratic, data["c"], data["A"], data["b"], cones, settings)
-        solver.set_termination_callback(lambda info: abandoned.is_set())
+        solver.set_termination_callback(should_stop)
         return solver.solve()
 
     try:
-        return _interruptibly(solve, seconds)
+        answer = _interruptibly(solve)
     except BaseException as error:
         abandoned.set()
         # A numerical failure inside Clarabel arrives as a Rust panic, which has no importable type.
         if type(error).__name__ == "PanicException":
             raise SolverError(str(error)) from error
         raise
+    if str(answer.status) != "CallbackTerminated":
+        return answer
+    # cvxpy keeps the iterate only under a status that it knows.
+    fields = {name: getattr(answer, name) for name in dir(answer) if not name.startswith("_")}
+    return SimpleNamespace(**fields | {"status": "MaxTime"})
 
 
-def _interruptibly(native_call: Callable[[], Any], seconds: float) -> Any:
-    """Run a long native call in a thread, so that this one stays free to receive Ctrl-C."""
-    from cvxpy import SolverError
+def _interruptibly(native_call: Callable[[], Any]) -> Any:
+    """Run a native call in a thread, so that the main one stays free to receive Ctrl-C.
 
-    deadline = time.perf_counter() + 1.1 * seconds + GRACE_SECONDS
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    handler = signal.getsignal(signal.SIGINT) if in_main_thread else None
-    pool = ThreadPoolExecutor(1)
-    try:
-        future = pool.submit(native_call)
-        while not wait([future], POLL_SECONDS).done:
-            if handler is not None:
-                signal.signal(signal.SIGINT, handler)
-            if time.perf_counter() > deadline:
-                raise SolverError("out of time")
-        return future.result()
-    finally:
-        pool.shutdown(wait=False)
+    The call must then end soon by itself: it is waited for at exit, where a daemon could crash.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return native_call()
+    handler = signal.getsignal(signal.SIGINT)
+    future: Future[Any] = Future()
+    threading.Thread(target=settle, args=(future, native_call), name="lmnn-sdp-conic").start()
+    while not wait([future], POLL_SECONDS).done:
+        if handler is not None:
+            signal.signal(signal.SIGINT, handler)
+    return future.result()

@@ -1,19 +1,25 @@
 """The one door to cvxpy's solvers."""
 
+import os
 import signal
 import subprocess
 import sys
-import threading
 import time
+import warnings
+from contextlib import contextmanager, suppress
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
+import psutil
 import pytest
 
 from lmnn_sdp.solvers import conic_backend
+from lmnn_sdp.solvers.child import call_in_child
 from lmnn_sdp.solvers.conic_backend import conic_solvers, solve_conic
 
 both = pytest.mark.parametrize("solver", ["scs", "clarabel"])
+posix = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 
 
 def least_eigenvalue(trace=1.0):
@@ -22,36 +28,116 @@ def least_eigenvalue(trace=1.0):
     return cp.Problem(cp.Minimize(loss), [cp.trace(M) == trace, M >> 0])
 
 
+def nearest_matrix(d=25):
+    M = cp.Variable((d, d), symmetric=True)
+    target = np.random.default_rng(0).normal(size=(d, d))
+    return cp.Problem(cp.Minimize(cp.sum(cp.abs(M - target))), [M >> 0])
+
+
+@pytest.fixture
+def all_large(monkeypatch):
+    monkeypatch.setattr(conic_backend, "SMALL_SIZE", 0)
+
+
 def test_only_semidefinite_solvers_are_listed():
     assert {"scs", "clarabel"} <= set(conic_solvers())
     assert "scipy" not in conic_solvers()
 
 
 @both
-def test_values_and_duals_come_back(solver):
+@pytest.mark.parametrize("large", [False, True])
+def test_values_and_duals_come_back(solver, large, monkeypatch):
+    # Each way of solving must manage without the other.
+    if large:
+        monkeypatch.setattr(conic_backend, "SMALL_SIZE", 0)
+        monkeypatch.delattr(cp.Problem, "get_problem_data")
+    else:
+        monkeypatch.delattr(conic_backend, "call_in_child")
     problem = least_eigenvalue()
-    assert solve_conic(problem, solver, 1e-9, np.inf)
+    assert solve_conic(problem, solver, 1e-9, 600)
     assert (problem.value, problem.constraints[0].dual_value) == pytest.approx((1, -1))
 
 
 @both
 @pytest.mark.filterwarnings("error")
 def test_a_spent_clock_is_not_read_as_no_limit_and_gives_no_warning(solver):
-    M = cp.Variable((25, 25), symmetric=True)
-    target = np.random.default_rng(0).normal(size=(25, 25))
-    problem = cp.Problem(cp.Minimize(cp.sum(cp.abs(M - target))), [M >> 0])
+    problem = nearest_matrix()
     solve_conic(problem, solver, 1e-6, -1.0)
     assert problem.status != "optimal"
 
 
-def test_a_set_up_that_outlasts_the_limit_is_abandoned(monkeypatch):
-    release = threading.Event()
-    monkeypatch.setattr(conic_backend, "GRACE_SECONDS", 0)
-    monkeypatch.setattr("scs.SCS", lambda *args, **settings: release.wait(60))
-    try:
-        assert not solve_conic(least_eigenvalue(), "scs", 1e-6, 0.0)
-    finally:
-        release.set()
+@both
+def test_a_child_that_runs_out_of_time_hands_back_its_iterate(solver, all_large, monkeypatch):
+    monkeypatch.setattr(conic_backend, "GRACE_SECONDS", 600)
+    problem = nearest_matrix()
+    assert solve_conic(problem, solver, 1e-9, 0.2)
+    assert problem.status != "optimal"
+    assert problem.constraints[0].dual_value.shape == (25, 25)
+
+
+@pytest.mark.parametrize("small_size", [np.inf, 0], ids=["here", "in a child"])
+def test_scs_resumes_from_its_last_answer(small_size, monkeypatch):
+    monkeypatch.setattr(conic_backend, "SMALL_SIZE", small_size)
+    problem, steps = nearest_matrix(), []
+    for accuracy in (1e-6, 1e-4):
+        assert solve_conic(problem, "scs", accuracy, np.inf)
+        steps.append(problem.solution.attr["num_iters"])
+    assert steps[1] <= 25 < steps[0]
+
+
+def test_a_child_gives_no_new_variable_the_id_of_an_old_one(all_large):
+    # The ids of a new process start low, so these cover those that its compilation would take.
+    parts = [cp.Variable(var_id=number) for number in range(1, 40)]
+    x = cp.hstack(parts)
+    for _ in parts:
+        cp.Variable()
+    problem = cp.Problem(cp.Minimize(cp.abs(x - 3).sum() + cp.abs(parts[0] - 3)))
+    assert solve_conic(problem, "clarabel", 1e-9, np.inf)
+    assert x.value == pytest.approx(3)
+
+
+def test_another_solver_is_stopped_from_outside_only_under_a_limit(monkeypatch):
+    def kill(function, deadline):
+        raise TimeoutError
+
+    monkeypatch.setattr(conic_backend, "call_in_child", kill)
+    x = cp.Variable()
+    problem = cp.Problem(cp.Minimize(x), [x >= 1])
+    assert not solve_conic(problem, "scipy", 1e-6, 600)
+    assert solve_conic(problem, "scipy", 1e-6, np.inf)
+
+
+def test_where_no_process_can_start_the_solve_runs_here(all_large, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    assert solve_conic(least_eigenvalue(), "scs", 1e-6, 600)
+
+
+def test_a_child_that_dies_is_a_failure_with_a_warning(all_large, monkeypatch):
+    monkeypatch.setattr(conic_backend, "partial", lambda *args: partial(os._exit, 9))
+    with pytest.warns(RuntimeWarning, match="status 9"):
+        assert not solve_conic(least_eigenvalue(), "scs", 1e-6, 600)
+
+
+def test_an_error_in_the_child_is_raised_here():
+    with pytest.raises(ValueError, match="invalid literal"):
+        call_in_child(partial(int, "x"), np.inf)
+
+
+def test_a_child_is_gone_after_its_deadline():
+    before = psutil.Process().children()
+    with pytest.raises(TimeoutError):
+        call_in_child(partial(time.sleep, 3600), time.monotonic() + 0.2)
+    assert set(psutil.Process().children()) <= set(before)
+
+
+def test_warning_filters_are_not_swapped(monkeypatch):
+    # A swap that overlaps another thread's is never undone.
+    problem, unpack, seen = least_eigenvalue(), cp.Problem.unpack, []
+    monkeypatch.setattr(
+        cp.Problem, "unpack", lambda *args: seen.append(warnings.filters) or unpack(*args)
+    )
+    assert solve_conic(problem, "scs", 1e-6, np.inf)
+    assert seen[0] is warnings.filters
 
 
 def test_failure_is_false():
@@ -66,6 +152,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 M = cp.Variable((45, 45), symmetric=True)
 target = np.random.default_rng(0).normal(size=(45, 45))
 problem = cp.Problem(cp.Minimize(cp.sum(cp.abs(M - target))), [M >> 0])
+backend.SMALL_SIZE = np.inf
 backend.SCS_FINEST = 0.0  # so that the signal meets one long solve, not the start of the next
 run = backend._interruptibly
 backend._interruptibly = lambda *args: print(flush=True) or run(*args)
@@ -78,7 +165,7 @@ except KeyboardInterrupt:
 
 
 @both
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@posix
 def test_ctrl_c_during_the_native_solve(solver):
     with subprocess.Popen([sys.executable, "-c", ENDLESS, solver], stdout=subprocess.PIPE) as child:
         try:
@@ -88,3 +175,55 @@ def test_ctrl_c_during_the_native_solve(solver):
             assert child.wait(timeout=300) == 42
         finally:
             child.kill()
+
+
+# Every process that starts with this gets solvers whose set-up never ends, and holds the GIL.
+STUCK = """
+import ctypes, os, sys, clarabel, scs
+def stuck(*args, **settings):
+    print(os.getpid(), flush=True)
+    while True:
+        (ctypes.PyDLL if sys.platform == "linux" else ctypes.CDLL)(None).pause()
+scs.SCS = clarabel.DefaultSolver = stuck
+"""
+LARGE_SOLVE = """
+import signal, sys, numpy as np, lmnn_sdp
+signal.signal(signal.SIGINT, signal.default_int_handler)
+X, y = np.random.default_rng(0).normal(size=(100, 20)), np.arange(100) % 3
+try:
+    print(lmnn_sdp.solve_mmc(X, y, solver=sys.argv[1], max_time=eval(sys.argv[2])).status)
+except lmnn_sdp.Interrupted as stop:
+    print(stop.result.status)
+"""
+
+
+@contextmanager
+def stuck_solve(folder, solver, max_time):
+    (folder / "sitecustomize.py").write_text(STUCK)
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+    command = [sys.executable, "-c", LARGE_SOLVE, solver, str(max_time)]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as script:
+        try:
+            yield script
+        finally:
+            script.kill()
+
+
+@posix
+def test_the_process_exits_though_the_solver_never_returns(tmp_path):
+    with stuck_solve(tmp_path, "clarabel", 1) as script:
+        assert script.communicate(timeout=120)[0].split()[-1] == "max_time"
+
+
+@posix
+@pytest.mark.parametrize(("sent", "said"), [("SIGINT", "interrupted"), ("SIGKILL", "")])
+def test_the_solver_ends_with_its_caller(tmp_path, sent, said):
+    with stuck_solve(tmp_path, "scs", None) as script:
+        solver = psutil.Process(int(script.stdout.readline()))
+        try:
+            script.send_signal(getattr(signal, sent))
+            # Both processes hold the pipe, so it closes only once both are gone.
+            assert script.communicate(timeout=120)[0].strip() == said
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                solver.kill()

@@ -1,0 +1,82 @@
+"""Makes one call in a new Python process, which unlike a thread can be stopped at any moment.
+
+`multiprocessing` would need a `__main__` guard in the user's script, and refuses to start from a
+daemonic worker. This file is also the child's script, so it imports nothing of the package.
+"""
+
+import ctypes
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+R = TypeVar("R")
+
+_PR_SET_PDEATHSIG = 1
+
+
+def call_in_child(function: Callable[[], R], deadline: float) -> R:
+    """What `function` returns or raises, if it does so before `deadline` on the monotonic clock.
+
+    Otherwise TimeoutError, or ChildProcessError if the child died. No child outlives the call.
+    """
+    if not sys.executable or getattr(sys, "frozen", False):
+        raise FileNotFoundError("This program has no Python interpreter to start.")
+    # A file with no name carries the call there and the answer back: a kill leaves nothing behind.
+    with tempfile.TemporaryFile(buffering=0) as exchange:
+        pickle.dump(sys.path, exchange)
+        pickle.dump(function, exchange, pickle.HIGHEST_PROTOCOL)
+        exchange.seek(0)
+        # -P keeps this folder off the path. In a session of its own, the child gets no Ctrl-C.
+        command = [sys.executable, "-P", "-Wignore", __file__, str(os.getpid())]
+        child = subprocess.Popen(command, stdin=exchange, start_new_session=True)
+        try:
+            while child.poll() is None:
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                time.sleep(0.01)
+        finally:
+            child.kill()
+            child.wait()
+        if child.returncode != 0:
+            raise ChildProcessError(f"its process ended with status {child.returncode}")
+        exchange.seek(0)
+        answer, error = pickle.load(exchange)
+    if error is not None:
+        raise error
+    return answer
+
+
+def _serve(parent: int) -> None:
+    if sys.platform == "linux":  # acts at once, even while native code holds the GIL
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    outcome: tuple[object, Exception | None]
+    with open(0, "r+b") as exchange:
+        sys.path[:] = pickle.load(exchange)
+        threading.Thread(target=_exit_after, args=[parent], daemon=True).start()
+        try:
+            outcome = pickle.load(exchange)(), None
+        except Exception as error:
+            outcome = None, error
+        exchange.seek(0)
+        pickle.dump(outcome, exchange, pickle.HIGHEST_PROTOCOL)
+    os._exit(0)
+
+
+def _exit_after(parent: int) -> None:
+    try:
+        import psutil
+
+        psutil.Process(parent).wait()
+    finally:
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

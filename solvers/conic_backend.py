@@ -26,11 +26,11 @@ POLL_SECONDS = 0.002
 SHORTEST_TIME_LIMIT = 1e-3
 # A solver that stops at the limit has this long to hand back its iterate, before it is killed.
 GRACE_SECONDS = 2.5
-# Up to this size, no step that cannot be stopped (compiling, set-up, an iteration) takes much
-# more than a second, which is also what a new process costs.
+# Up to this size, no step that cannot be stopped (compiling, set-up, an iteration) takes more
+# than a few seconds. A new process costs about one.
 SMALL_SIZE = 600_000
-# A row of data brings variables and cones, which cost as much as this many coefficients.
-ROW_SIZE = 15
+# A pair or triplet brings variables and cones, which cost as much as this many coefficients.
+ROW_SIZE = 30
 # Asked for more digits than this, SCS runs to its iteration limit.
 SCS_FINEST = 1e-9
 
@@ -75,8 +75,10 @@ def _is_finite(value: Any) -> bool:
 
 def _size(problem: "cp.Problem") -> float:
     """The coefficients, and the dense block that each matrix variable adds to a factorisation."""
-    data = sum(c.size + ROW_SIZE * c.shape[0] for c in problem.constants() if c.ndim)
-    return data + sum((v.size / 4) ** 2 for v in problem.variables() if v.ndim == 2)
+    arrays = [constant for constant in problem.constants() if constant.ndim]
+    rows = max((array.shape[0] for array in arrays), default=0)
+    blocks = sum((v.size / 4) ** 2 for v in problem.variables() if v.ndim == 2)
+    return sum(array.size for array in arrays) + ROW_SIZE * rows + blocks
 
 
 def _solve_in_child(problem: "cp.Problem", solver: str, accuracy: float, deadline: float) -> Any:

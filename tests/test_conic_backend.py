@@ -36,7 +36,7 @@ def nearest_matrix(d=25):
 
 @pytest.fixture
 def all_large(monkeypatch):
-    monkeypatch.setattr(conic_backend, "SMALL_SIZE", 0)
+    monkeypatch.setattr(conic_backend, "SMALL_SIZE", -1)
 
 
 def test_only_semidefinite_solvers_are_listed():
@@ -49,7 +49,7 @@ def test_only_semidefinite_solvers_are_listed():
 def test_values_and_duals_come_back(solver, large, monkeypatch):
     # Each way of solving must manage without the other.
     if large:
-        monkeypatch.setattr(conic_backend, "SMALL_SIZE", 0)
+        monkeypatch.setattr(conic_backend, "SMALL_SIZE", -1)
         monkeypatch.delattr(cp.Problem, "get_problem_data")
     else:
         monkeypatch.delattr(conic_backend, "call_in_child")
@@ -75,7 +75,7 @@ def test_a_child_that_runs_out_of_time_hands_back_its_iterate(solver, all_large,
     assert problem.constraints[0].dual_value.shape == (25, 25)
 
 
-@pytest.mark.parametrize("small_size", [np.inf, 0], ids=["here", "in a child"])
+@pytest.mark.parametrize("small_size", [np.inf, -1], ids=["here", "in a child"])
 def test_scs_resumes_from_its_last_answer(small_size, monkeypatch):
     monkeypatch.setattr(conic_backend, "SMALL_SIZE", small_size)
     problem, steps = nearest_matrix(), []
@@ -86,14 +86,13 @@ def test_scs_resumes_from_its_last_answer(small_size, monkeypatch):
 
 
 def test_a_child_gives_no_new_variable_the_id_of_an_old_one(all_large):
-    # The ids of a new process start low, so these cover those that its compilation would take.
-    parts = [cp.Variable(var_id=number) for number in range(1, 40)]
-    x = cp.hstack(parts)
-    for _ in parts:
+    # Ids spread over those that a new process takes first; later ones for all else.
+    parts = [cp.Variable(var_id=number) for number in range(1, 1000, 7)]
+    for _ in range(1000):
         cp.Variable()
-    problem = cp.Problem(cp.Minimize(cp.abs(x - 3).sum() + cp.abs(parts[0] - 3)))
-    assert solve_conic(problem, "clarabel", 1e-9, np.inf)
-    assert x.value == pytest.approx(3)
+    loss = cp.sum(cp.hstack([cp.abs(part - 3) + cp.pos(part - 4) for part in parts]))
+    assert solve_conic(cp.Problem(cp.Minimize(loss)), "clarabel", 1e-9, np.inf)
+    assert [part.value for part in parts] == pytest.approx([3] * len(parts))
 
 
 def test_another_solver_is_stopped_from_outside_only_under_a_limit(monkeypatch):

@@ -337,8 +337,10 @@ def _blocks(count: int, width: int) -> list[slice]:
 
 
 def _centre(X: Floats) -> Floats:
-    """Not the mean, which one sentinel would drag far from every other row."""
-    return np.quantile(X[:: 1 + len(X) // 1000], 0.5, axis=0, method="lower")
+    """A central row. A sentinel drags the mean, and the medians miss a thin cloud of rows."""
+    sample = X[:: 1 + len(X) // 1000]
+    ranks = np.abs(sample - np.median(sample, axis=0)).argsort(axis=0).argsort(axis=0)
+    return sample[ranks.max(axis=1).argmin()]
 
 
 def _squares(V: Floats) -> Floats:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from lmnn_sdp._limits import GRACE_SECONDS
 from lmnn_sdp._threads import settle, single_threaded_blas
 
 from .child import call_in_child
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.002
 # SCS reads a time limit of 0 as no limit.
 SHORTEST_TIME_LIMIT = 1e-3
-# A solver that stops at the limit has this long to hand back its iterate, before it is killed.
-GRACE_SECONDS = 2.5
 # Up to this size, no step that cannot be stopped (compiling, set-up, an iteration) takes more
 # than a few seconds. A new process costs about one.
 SMALL_SIZE = 600_000

@@ -251,3 +251,9 @@ def _offer(subproblem: _Subproblem, trial: _Trial, monitor: Monitor) -> None:
     primal = problem.rescaled(K @ subproblem.basis.T, 1 + max(trial.point[-1], 0))
     monitor.offer_primal(problem.objective(*primal), primal)
     monitor.offer_dual(problem.lower_bound(trial.weights), trial.weights)
+    if monitor.lower_bound < subproblem.dual_estimate(trial) - _allowance(monitor):
+        # The reward misses pairs without weight, yet a far row's may be all that holds a direction.
+        similar = problem.signs > 0
+        least = REWARD_SHARE * _allowance(monitor) / (primal[1] * similar.sum())
+        weights = np.maximum(trial.weights, min(least, problem.C) * similar)
+        monitor.offer_dual(problem.lower_bound(weights), weights)

@@ -56,12 +56,17 @@ def _best_multiple(problem: LMNNProblem, L: Floats) -> float:
     for place, i in enumerate(anchors):
         for members, Z, norms, A in images:
             distances[members] = norms - 2 * (Z @ A[place]) + A[place] @ A[place]
-        others = np.sort(distances[rows.labels != rows.labels[i]])
+        impostors = rows.labels != rows.labels[i]
+        if problem.N.size:  # some are pushed away at no cost
+            impostors &= problem.held(np.full(len(rows), i), np.arange(len(rows)))
+        others = np.sort(distances[impostors])
         ranks, counts = _ranks(len(others))
         pulls = distances[targets[i][targets[i] >= 0]]
         leads.extend(others[ranks] - pulls[:, None])
         copies += [counts] * len(pulls)
     lead, weight = np.concatenate(leads), np.concatenate(copies) * len(owners) / len(anchors)
+    if len(lead) == 0:
+        return 0.0
     # At scale s a triplet is active if its lead is below 1 / s; find where the slope turns.
     order, trace = np.argsort(lead), np.sum(L**2)
     turn = np.searchsorted(problem.mu * np.cumsum((lead * weight)[order]) > trace, True)

@@ -129,7 +129,7 @@ class MMC(PairLearner):
 
         def learn(rows: Floats, training: Pairs) -> Iterator[Floats]:
             # A trial that is unbounded or out of time ties with the one before, and so loses.
-            L: Floats = np.eye(rows.shape[1])
+            L: Floats = np.eye(1, rows.shape[1])
             for strength in strengths:
                 if seconds := clock.left(trial=True):
                     with suppress(UnboundedError):

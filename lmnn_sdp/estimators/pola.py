@@ -207,7 +207,7 @@ class POLA(PairLearner):
 
         def learn(rows: Floats, training: Pairs) -> Iterator[Floats]:
             # A trial that is out of time ties with the one before, and so loses.
-            L: Floats = np.eye(rows.shape[1])
+            L: Floats = np.eye(1, rows.shape[1])
             drawn = self._drawn(training)
             for C in candidates:
                 if clock.left(trial=True):

@@ -209,7 +209,7 @@ class LMNNProblem:
         weight = survey.weight if survey else 0.0
         if not (weight or weights.any()):
             return Rounded(0.0)
-        weights = weights * self._held(i, l)
+        weights = weights * self.held(i, l)
         # One term for each target pair, and for each run of one impostor pair.
         totals = np.bincount(i * self.targets.shape[1] + slots, weights, self.targets.size)
         pulled = np.flatnonzero(totals)
@@ -292,7 +292,7 @@ class LMNNProblem:
         if survey.crowded:
             weights *= (survey.query.strides == 1).take(working_set.anchors)[:, None]
         if self._sites:
-            weights *= self._held(working_set.anchors, working_set.impostors)[:, None]
+            weights *= self.held(working_set.anchors, working_set.impostors)[:, None]
         G = working_set.gram(weights) + survey.gram
         grams = [G[part, : frame.width, : frame.width] for part, frame in self._each]
         return Proof(survey, weights, G, self._bound(weights.sum() + survey.weight, grams).value)
@@ -325,7 +325,7 @@ class LMNNProblem:
             return TripletDual._deferred(build), bound
         return TripletDual(*listed), bound
 
-    def _held(self, i: Ints, l: Ints) -> np.ndarray:
+    def held(self, i: Ints, l: Ints) -> np.ndarray:
         """Whether a pair may bear weight: not if it can be pushed apart at no cost."""
         held = np.ones(len(i), bool)
         for part, (sites, _) in self._sites.items():
@@ -335,7 +335,7 @@ class LMNNProblem:
     def _bound(
         self, weight: float, grams: Sequence[Floats], errors: list[float] | None = None
     ) -> Rounded:
-        """What weights on `_held` pairs prove. Without the `errors` of their G, an estimate."""
+        """What weights on `held` pairs prove. Without the `errors` of their G, an estimate."""
         tops = [f.largest(grams[c], errors[c] if errors else None) for c, f in self._each]
         plain, safe = (weight / max(1.0, *own) for own in zip(*tops, strict=True))
         safe *= 1 - gamma(len(self.rows)) if errors else 1

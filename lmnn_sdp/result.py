@@ -56,6 +56,10 @@ class TripletDual:
         dual.__dict__["_build"] = build
         return dual
 
+    @classmethod
+    def _empty(cls) -> Self:
+        return cls(np.zeros((0, 3), np.int32), np.zeros(0))
+
     @cached_property
     def _arrays(self) -> tuple[Ints, Floats]:
         arrays = self.__dict__["_build"]()

@@ -82,13 +82,13 @@ class Centred:
         With `by_entry`, the bounds have the shape of the product.
         """
         size = np.abs if by_entry else _row_norms
-        indices, sizes = np.arange(len(self))[rows], size(B)
-        Z = product(self.values[rows], B)
+        indices, sizes, A = np.arange(len(self))[rows], size(B), self.values[rows]
+        Z = product(A, B)
         errors = np.empty((len(Z), *sizes.shape[1:]))
 
         def bound(start: int) -> None:
             own = slice(start, start + step)
-            errors[own] = gamma(len(B)) * (np.abs(self.values[indices[own]]) @ sizes)
+            errors[own] = gamma(len(B)) * (np.abs(A[own]) @ sizes)
             worst = errors[own].max(axis=1, initial=0.0) if by_entry else errors[own]
             if len(rough := start + np.flatnonzero(worst > tolerance)):
                 Z[rough], errors[rough] = self._split_product(indices[rough], B, size)

@@ -7,7 +7,7 @@ import numpy as np
 
 from lmnn_sdp._limits import OutOfTime
 from lmnn_sdp.problems.lmnn import LMNNProblem
-from lmnn_sdp.result import Status, TripletDual
+from lmnn_sdp.result import Status
 
 from .alm import Start, solve_alm
 from .monitor import Monitor
@@ -78,7 +78,7 @@ def run_solver(
     problem: LMNNProblem, solver: str, start: Start | None, monitor: Monitor
 ) -> Status | None:
     """Offers maps in the units of X, and proofs, to the monitor."""
-    monitor.offer_dual(0.0, TripletDual(np.zeros((0, 3), np.int32), np.zeros(0)))
+    monitor.offer_dual(0.0, None)
     parts, _, width = problem.W.shape
     if problem.mu == 0:
         start = Start(np.zeros((parts, 1, width)))

@@ -135,23 +135,14 @@ class Monitor:
         """
         self.solver, self._check = solver, check
         try:
-            with time_limit(lambda: self.time_left):
-                reason = solve()
-                reason = self._limit() or reason or Status.STALLED
-        except OutOfTime:
-            reason = Status.MAX_TIME
-        except MemoryError:
-            if self.primal is None:
-                raise
-            reason = Status.MEMORY_BUDGET
+            result: R = self._result(self._why_it_stops(solve))
         except KeyboardInterrupt:
-            if self.primal is None or self.dual is None:
+            if self.primal is None or self.lower_bound == -np.inf:
                 raise
             raise Interrupted(self._result(Status.INTERRUPTED)) from None
         finally:
             if self._bar is not None:
                 self._bar.close()
-        result: R = self._result(reason)
         if result.status in _ADVICE:
             from sklearn.exceptions import ConvergenceWarning
 
@@ -162,6 +153,18 @@ class Monitor:
                 stacklevel=4,
             )
         return result
+
+    def _why_it_stops(self, solve: Callable[[], Status | None]) -> Status:
+        try:
+            with time_limit(lambda: self.time_left):
+                reason = solve()
+        except OutOfTime:
+            return Status.MAX_TIME
+        except MemoryError:
+            if self.primal is None:
+                raise
+            return Status.MEMORY_BUDGET
+        return self._limit() or reason or Status.STALLED
 
     def _limit(self) -> Status | None:
         if self.gap <= self.tol and self._check is not None:

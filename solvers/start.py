@@ -4,10 +4,12 @@ It matters: too small a metric makes every triplet active, and too large a one t
 """
 
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
 from lmnn_sdp._limits import afford
+from lmnn_sdp._threads import parallel_map, slices
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.linalg import squared_norms
 from lmnn_sdp.problems.lmnn import LMNNProblem
@@ -44,35 +46,38 @@ def rescaled(problem: LMNNProblem, L: Floats, monitor: Monitor) -> Floats:
 
 def _best_multiple(problem: LMNNProblem, L: Floats) -> float:
     """Of the metric L'L."""
-    rows, targets = problem.rows, problem.targets
+    rows, targets, trace = problem.rows, problem.targets, np.sum(L**2)
     afford(2 * L.shape[1] * (problem.W.size + rows.X.size))
     owners = np.flatnonzero((targets >= 0).any(axis=1))
     anchors, images = owners[:: 1 + len(owners) // ANCHORS], []
-    for part, B in enumerate(problem.W @ L.swapaxes(1, 2)):
+    for part, B in enumerate(problem.W @ L.swapaxes(1, 2) / np.sqrt(trace)):
         members = slice(None) if len(L) == 1 else np.flatnonzero(problem.parts == part)
         Z = rows.centred.times(B, members)
         images.append((members, Z, squared_norms(Z), rows.centred.times(B, anchors)))
-    leads, copies, distances = [], [], np.empty(len(rows))
-    for place, i in enumerate(anchors):
+
+    def leads_of(block: slice) -> list[tuple[Floats, Ints]]:
+        table, found = np.empty((len(anchors[block]), len(rows))), []
         for members, Z, norms, A in images:
-            distances[members] = norms - 2 * (Z @ A[place]) + A[place] @ A[place]
-        impostors = rows.labels != rows.labels[i]
-        if problem.N.size:  # some are pushed away at no cost
-            impostors &= problem.held(np.full(len(rows), i), np.arange(len(rows)))
-        others = np.sort(distances[impostors])
-        ranks, counts = _ranks(len(others))
-        pulls = distances[targets[i][targets[i] >= 0]]
-        leads.extend(others[ranks] - pulls[:, None])
-        copies += [counts] * len(pulls)
-    lead, weight = np.concatenate(leads), np.concatenate(copies) * len(owners) / len(anchors)
+            table[:, members] = (-2 * A[block]) @ Z.T + norms + squared_norms(A[block])[:, None]
+        for i, distances in zip(anchors[block], table, strict=True):
+            impostors = rows.labels != rows.labels[i]
+            if problem.N.size:  # some are pushed away at no cost
+                impostors &= problem.held(np.full(len(rows), i), np.arange(len(rows)))
+            others = np.sort(distances[impostors].clip(0, 1e30).astype(np.float32))
+            ranks, counts = _ranks(len(others))
+            pulls = distances[targets[i][targets[i] >= 0]]
+            found += [(others[ranks] - pull, counts) for pull in pulls]
+        return found
+
+    blocks = slices(len(anchors), 1 + min(len(rows) // 1_000, ANCHORS // 12))
+    lead, copies = map(np.concatenate, zip(*chain(*parallel_map(leads_of, blocks)), strict=True))
     if len(lead) == 0:
         return 0.0
     # At scale s a triplet is active if its lead is below 1 / s; find where the slope turns.
-    order, trace = np.argsort(lead), np.sum(L**2)
-    turn = np.searchsorted(problem.mu * np.cumsum((lead * weight)[order]) > trace, True)
-    margin = lead[order[min(int(turn), len(lead) - 1)]]
-    typical = trace / L.shape[2] / len(L) / len(owners)
-    return 1 / margin if margin > 1e-9 * typical else 1 / typical
+    order, weight = np.argsort(lead), problem.mu * len(owners) / len(anchors)
+    turn = np.searchsorted(weight * np.cumsum((lead * copies)[order]) > 1, True)
+    margin, typical = lead[order[min(int(turn), len(lead) - 1)]], 1 / L[:, 0].size / len(owners)
+    return float(1 / trace / (margin if margin > 1e-6 * typical else typical))
 
 
 @lru_cache(maxsize=ANCHORS)

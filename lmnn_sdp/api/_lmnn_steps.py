@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from operator import call
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._limits import GRACE_SECONDS, OutOfTime
-from lmnn_sdp._threads import single_threaded_blas
+from lmnn_sdp._threads import parallel_map, single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import (
     check_classes,
@@ -24,7 +25,8 @@ from lmnn_sdp.neighbors.impostors import SEARCHES
 from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.neighbors.targets import targets_of
 from lmnn_sdp.problems.lmnn import LMNNProblem, Proof
-from lmnn_sdp.result import LMNNResult, Result, TripletDual
+from lmnn_sdp.result import LMNNResult, Result
+from lmnn_sdp.rounding import Rounded
 from lmnn_sdp.solvers.alm import Start
 from lmnn_sdp.solvers.choice import check_size
 from lmnn_sdp.solvers.factor import stack_maps
@@ -119,7 +121,7 @@ def checked(
     problem: LMNNProblem,
     monitor: Monitor,
     maps: Floats | None,
-    proof: Proof | TripletDual | None,
+    proof: Proof | None,
     build: Callable[..., R],
     rank: int | None = None,
 ) -> Answer[R]:
@@ -130,18 +132,19 @@ def checked(
     def padded(L: Floats) -> Floats:
         return np.pad(L[:, :rank], [(0, 0), (0, max((rank or 0) - L.shape[1], 0)), (0, 0)])
 
-    objective = None
-    if maps is not None:
-        L = padded(stack_maps([canonical(own[own.any(axis=1)], sample) for own in maps]))
-        with suppress(OutOfTime):
-            seconds = max(monitor.time_left, 0) + GRACE_SECONDS
-            objective = problem.checked_objective(L, maps, seconds)
-    if objective is None:
-        maps = problem.last_tried if maps is None else maps
-        if maps is None:
-            maps = np.tile(widest_columns(X), (len(problem.pull_term), 1, 1))
-        L, objective = problem.unsolved(padded(maps))
-    dual, bound = problem.dual(proof or TripletDual(np.zeros((0, 3), np.int32), np.zeros(0)))
+    def primal() -> tuple[Floats, Rounded]:
+        if maps is not None:
+            L = padded(stack_maps([canonical(own[own.any(axis=1)], sample) for own in maps]))
+            with suppress(OutOfTime):
+                seconds = max(monitor.time_left, 0) + GRACE_SECONDS
+                return L, problem.checked_objective(L, maps, seconds)
+        tried = problem.last_tried if maps is None else maps
+        if tried is None:
+            tried = np.tile(widest_columns(X), (len(problem.pull_term), 1, 1))
+        return problem.unsolved(padded(tried))
+
+    halves: list[Callable[[], Any]] = [primal, partial(problem.dual, proof)]
+    (L, objective), (dual, bound) = parallel_map(call, halves)
     return Answer(objective, bound, partial(build, L=L, dual=dual))
 
 

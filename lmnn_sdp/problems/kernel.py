@@ -181,7 +181,7 @@ def hurried(result: KernelResult) -> KernelResult:
     return replace(
         result,
         lower_bound=0.0,
-        dual=TripletDual(np.zeros((0, 3), np.int32), np.zeros(0)),
+        dual=TripletDual._empty(),
         history=tuple(history),
         status=Status.OPTIMAL if history[-1].gap <= result.tol else stopped,
     )

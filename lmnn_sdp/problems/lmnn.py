@@ -110,10 +110,9 @@ class LMNNProblem:
         (n, d), pull = self.rows.X.shape, self.pull_term
         entries = min(n, d) * (METRIC_COPIES * len(pull) * min(n, d) + ROW_COPIES * max(n, d))
         check_memory(entries, f"LMNN on {n:,} x {d:,}", "Reduce the features, for example by PCA.")
+        own = partial(whiten, self.rows.centred, keep=len(pull) == 1)
         with single_threaded_blas():
-            return [
-                whiten(self.rows.centred, pull.scatter(c), r) for c, r in enumerate(pull.ridges)
-            ]
+            return [own(pull.scatter(part), ridge) for part, ridge in enumerate(pull.ridges)]
 
     @cached_property
     def W(self) -> Floats:
@@ -134,7 +133,9 @@ class LMNNProblem:
     @cached_property
     def points(self) -> Points:
         """All rows, whitened by the first part's metric."""
-        return Points(self.rows.centred.times(self.W[0]), [slice(None)])
+        own = np.array_equal(self.W[0], self.frames[0].W)  # a variant has coordinates of its own
+        Z = self.frames[0].coordinates()[0] if own else self.rows.centred.times(self.W[0])
+        return Points(Z, [slice(None)])
 
     @cached_property
     def _inverse(self) -> Floats:
@@ -209,7 +210,7 @@ class LMNNProblem:
         weight = survey.weight if survey else 0.0
         if not (weight or weights.any()):
             return Rounded(0.0)
-        weights = weights * self.held(i, l)
+        weights *= self.held(i, l)
         # One term for each target pair, and for each run of one impostor pair.
         totals = np.bincount(i * self.targets.shape[1] + slots, weights, self.targets.size)
         pulled = np.flatnonzero(totals)
@@ -310,14 +311,15 @@ class LMNNProblem:
             weights[pairs[found], slots] = dual.weights[found].clip(0, self.mu)
         return weights
 
-    def dual(self, proof: Proof | TripletDual) -> tuple[TripletDual, Rounded]:
+    def dual(self, proof: Proof | None) -> tuple[TripletDual, Rounded]:
         """A proof by the caller's row indices, and what it proves when checked."""
-        if isinstance(proof, TripletDual):
-            return proof, self.checked_bound(proof.triplets, proof.weights)
+        if proof is None:
+            return TripletDual._empty(), Rounded(0.0)
         survey, rows = proof.survey, self.rows
-        pairs, slots = np.nonzero(proof.weights)
+        used = np.flatnonzero(proof.weights > 0)
+        pairs, slots = np.divmod(used, self.targets.shape[1])
         held = survey.working_set.anchors[pairs], slots, survey.working_set.impostors[pairs]
-        chunk = (*held, proof.weights[pairs, slots])
+        chunk = (*held, proof.weights.take(used))
         listed = _all_triplets(rows, self.targets, chunk, None)
         bound = self.checked_bound(*listed, survey)
         if survey.crowded:
@@ -417,15 +419,16 @@ class LMNNProblem:
 
     def check_triplets(self, triplets: Ints) -> tuple[Ints, Ints, Ints]:
         """Each one's row, target slot and impostor, in search order."""
-        if ((triplets < 0) | (triplets >= len(self.rows))).any():
+        if triplets.size and not 0 <= triplets.min() <= triplets.max() < len(self.rows):
             raise ValueError("A triplet names a row that does not exist.")
-        i, j, l = self.rows.places.take(triplets.astype(np.intp).T)
+        i, j, l = (self.rows.places.take(column.astype(np.intp)) for column in triplets.T)
         slots, k = np.full(len(i), -1), self.targets.shape[1]
         for slot in range(k):
-            slots[self.targets[:, slot].take(i) == j] = slot
+            slots += (slot + 1) * (self.targets[:, slot].take(i) == j)
         if (slots < 0).any() or (self.rows.labels.take(i) == self.rows.labels.take(l)).any():
             raise ValueError("A triplet is not (row, one of its targets, row of another class).")
-        keys = np.sort((i * len(self.rows) + l) * k + slots)
+        keys = (i * len(self.rows) + l) * k + slots
+        keys = np.sort(keys.astype(np.min_scalar_type(len(self.rows) ** 2 * k)))
         if (keys[1:] == keys[:-1]).any():
             raise ValueError("A triplet is listed twice.")
         return i, slots, l

@@ -19,7 +19,7 @@ from .survey import Query
 from .whitening import Whitening
 
 # Rows whose impostors are counted by brute force, and the distances formed at once.
-SAMPLE_ROWS, SAMPLE_ENTRIES = 32, 1_000_000
+SAMPLE_ROWS, SAMPLE_ENTRIES = 16, 50_000
 # A relative difference between the search and NumPy that is not rounding.
 AGREEMENT = 1e-6
 
@@ -55,7 +55,8 @@ def checked_objective(
         Z[used], errors[used] = rows.centred.times_with_errors(L.T, used)
         distances[:, own] = Scatter(far.a[own], far.b[own]).distances_with_errors(Z, errors)
         measured = pulls.distances_with_errors(Z, errors)
-        near[:, members[pull.pairs.b]] = measured[:, members[pulls.b]]
+        for values, own_values in zip(near, measured, strict=True):
+            values[members[pull.pairs.b]] = own_values[members[pulls.b]]
         pulled += measured @ weights[weights > 0]
         pulled += pull.ridges[part] * np.sum(L**2) * np.array([1, gamma(sum(L.shape) + len(rows))])
         counts += _count_directly(Z, errors + drift, rows.labels, members, sample, query.reach)
@@ -69,8 +70,10 @@ def checked_objective(
     unseen = targets.shape[1] * float(found.counts @ apart) + gamma(len(rows)) * found.hinge
     hinge, most = found.hinge, found.hinge + unseen
     if found.pairs is not None:
-        hinge = _hinge(margins, far.a, distances[0])
-        most = _hinge(margins + room, far.a, distances[0] - distances[1])
+        nearest = distances[0] - distances[1]
+        active = np.flatnonzero(nearest < (margins + room).max(axis=1).take(far.a))
+        hinge = _hinge(margins, far.a[active], distances[0, active])
+        most = _hinge(margins + room, far.a[active], nearest[active])
 
     mine, theirs = margins[targets >= 0], query.margins.T[targets >= 0]
     if not (
@@ -90,10 +93,7 @@ def checked_objective(
 
 def checked_gram(frame: Whitening, far: Scatter, near: Scatter) -> tuple[Floats, float]:
     """The matrix of `far` less that of `near`, whitened, and a bound on its error."""
-    used = np.zeros(len(frame.rows), bool)
-    used[far.a] = used[far.b] = used[near.a] = used[near.b] = True
-    Z, errors = np.empty((len(used), frame.width)), np.zeros(len(used))
-    Z[used], errors[used] = frame.coordinates(used)
+    Z, errors = frame.coordinates()
     G, error = np.zeros((frame.width,) * 2), 0.0
     for sign, pairs in ((1, far), (-1, near)):
         matrix = pairs.matrix(Z)
@@ -123,7 +123,7 @@ def _count_directly(
         # A row near the sampled one has nearly its norm.
         room = AGREEMENT * radii + 8 * gamma(Z.shape[1]) * own_norms
         room += worst * (np.sqrt(radii) + worst)
-        i, l = np.nonzero(excess < room)
+        i, l = np.divmod(np.flatnonzero(excess < room), len(block))
         other = labels[sample[i]] != labels[block[l]]
         counts[0] += np.bincount(i, other & (excess[i, l] < -room[i, 0]), len(sample))
         counts[1] += np.bincount(i, other, len(sample))

@@ -88,13 +88,9 @@ class MMCProblem:
             )
         return frame
 
-    @cached_property
-    def _coordinates(self) -> tuple[Floats, Floats]:
-        return self.frame.coordinates()
-
     @property
     def whitened(self) -> Floats:
-        return self._coordinates[0]
+        return self.frame.coordinates()[0]
 
     @property
     def S(self) -> Floats:
@@ -171,7 +167,7 @@ class MMCProblem:
         return self.frame.largest(np.diag(sums.H) if self.diagonal else sums.H, error)
 
     def _checked_bound(self, sums: Sweep) -> Rounded:
-        X, errors = self._coordinates
+        X, errors = self.frame.coordinates()
         # H is summed from products of rows, which cancel down to their differences.
         size, moved = 2 * sums.degrees @ squared_norms(X), 2 * sums.degrees @ errors**2
         error = 2 * self._depth * size + 2.01 * np.sqrt(size * moved) + moved

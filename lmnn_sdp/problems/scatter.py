@@ -162,9 +162,6 @@ class ClassScatter(Scatter):
         )
         super().__init__(np.arange(len(codes)), first[self._codes], weights)
 
-    def compact(self) -> tuple[Ints, Scatter]:
-        return self.a, self
-
     def error(self, Z: Floats, errors: Floats, trace: float) -> float:
         # A mean is rounded at the scale of the differences that it averages.
         lengths = np.sqrt(self.distances(Z))

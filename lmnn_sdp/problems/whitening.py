@@ -73,6 +73,7 @@ class Whitening:
     _outside: Floats
     _correction: Floats | None
     _slack: float
+    _kept: tuple[Floats, Floats] | None
 
     @property
     def width(self) -> int:
@@ -82,6 +83,8 @@ class Whitening:
         self, rows: Any = slice(None), tolerance: float | None = None
     ) -> tuple[Floats, Floats]:
         """Whitened rows, and a bound on the error of each."""
+        if self._kept is not None and tolerance is None:
+            return self._kept[0][rows], self._kept[1][rows]
         Z, errors = self.rows.times_with_errors(self.W, rows, tolerance or self._tolerance)
         return Z, errors + self._outside[rows]
 
@@ -131,8 +134,12 @@ def whiten(
     *,
     diagonal: bool = False,
     in_span: bool = True,
+    keep: bool = True,
 ) -> Whitening:
-    """With `diagonal`, only P's diagonal counts. With `in_span`, a ridge adds no direction."""
+    """With `diagonal`, only P's diagonal counts. With `in_span`, a ridge adds no direction.
+
+    With `keep`, the whitened rows stay in memory.
+    """
     (n, d), outside = rows.X.shape, np.zeros(len(rows))
     if diagonal:
         found = _by_column(rows, scatter, ridge)
@@ -148,11 +155,12 @@ def whiten(
 
     W, width = found.W, found.W.shape[1]
     tolerance = ACCURACY * np.sqrt(width / (scatter.weights.sum() or 1.0))
-    used, own = scatter.compact()
+    used, own = (slice(None), scatter) if keep else scatter.compact()
     afford(2 * n * W.size)
     Z, errors = rows.times_with_errors(W, used, tolerance)
     P = own.diagonal(Z) + ridge * squared_norms(W.T) if diagonal else own.matrix(Z)
-    error = own.error(Z, errors + outside[used], P.sum() if diagonal else np.trace(P))
+    errors += outside[used]
+    error = own.error(Z, errors, P.sum() if diagonal else np.trace(P))
     if ridge:
         P = P if diagonal else P + ridge * W.T @ W
         # The ridge is itself a sum over the pairs.
@@ -164,7 +172,8 @@ def whiten(
     elif not diagonal and deviation > 10 * error:  # W is rounded too, and so cannot do better
         correction = np.linalg.inv(np.linalg.cholesky(P)).T
         slack = 2 * error + gamma(8 * width**2)
-    return Whitening(rows, *found[:4], resolved, deviation, tolerance, outside, correction, slack)
+    private = tolerance, outside, correction, slack, (Z, errors) if keep else None
+    return Whitening(rows, *found[:4], resolved, deviation, *private)
 
 
 def _by_column(rows: Centred, scatter: Scatter, ridge: float) -> _Directions:

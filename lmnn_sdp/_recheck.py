@@ -128,7 +128,7 @@ def pola(result: Any, X: Floats, codes: Ints | None) -> tuple[float, float]:
     G = _Image(X, axes.T).scatter(a, b, signs * weights) - np.diag(EPS * sizes**2)
     s, negative = signs @ weights, np.minimum(np.linalg.eigvalsh(G), 0)
     bound = weights.sum() - s - (max(s, 0) ** 2 + negative @ negative) / 2
-    return float(objective) if threshold >= 1 else np.inf, float(bound)
+    return float(objective) if threshold >= 1 else np.inf, float(np.maximum(bound, 0))
 
 
 def rounding(L: Floats, X: Floats) -> float:

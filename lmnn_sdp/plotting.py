@@ -1,5 +1,7 @@
 """Pictures of a learned metric. Each function draws on a matplotlib `Axes` and returns it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,8 +26,8 @@ _MAX_NAME = 28
 
 
 def plot_embedding(
-    X: ArrayLike, y: ArrayLike, model: Any = None, *, ax: "Axes | None" = None
-) -> "Axes":
+    X: ArrayLike, y: ArrayLike, model: Any = None, *, ax: Axes | None = None
+) -> Axes:
     """Draw the rows by class, on the two directions in which they vary most.
 
     Parameters
@@ -87,7 +89,7 @@ def plot_embedding(
     return ax
 
 
-def plot_convergence(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+def plot_convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the best objective and the best proved bound against time.
 
     Parameters
@@ -133,8 +135,8 @@ def plot_feature_weights(
     *,
     feature_names: Sequence[str] | None = None,
     max_features: int = 20,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the learned distance between two rows that differ in one feature alone.
 
     Correlated features can stand in for each other, so a short bar does not prove one useless.
@@ -183,7 +185,7 @@ def plot_feature_weights(
     return ax
 
 
-def _axes(ax: "Axes | None") -> "Axes":
+def _axes(ax: Axes | None) -> Axes:
     if ax is not None:
         return ax
     import matplotlib.pyplot as plt

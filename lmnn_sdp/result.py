@@ -1,5 +1,7 @@
 """What every solver returns: a metric, its true objective, and a proved bound."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum

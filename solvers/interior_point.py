@@ -50,7 +50,7 @@ def solve_restriction(
     upper, lower, M, weights = np.inf, -np.inf, point.M, point.dual[0]
     for _ in range(MAX_STEPS):
         a = np.minimum(point.dual[0], caps)
-        value = _trace(point.M) + caps @ np.maximum(1 - A @ svec.pack(point.M).ravel(), 0)
+        value = _trace(point.M) + float(caps @ np.maximum(1 - A @ svec.pack(point.M).ravel(), 0))
         bound = a.sum() / np.linalg.eigvalsh(svec.unpack(a @ A)).max(initial=1.0)
         if value < upper:
             upper, M = value, point.M

@@ -29,12 +29,12 @@ class SmoothedLoss:
         self.loss = np.inf
         self._pull = problem.pull.astype(centres.dtype)
         self._copies = self._correction = None
-        if survey.crowded:
+        if survey.crowd:
             self._copies = self.strides.take(self.set.anchors).astype(centres.dtype)[:, None]
             self.centres[self._copies[:, 0] > 1] = self.mu / 2
             self(L.astype(centres.dtype))
             sample = self.weights * np.where(self._copies > 1, self._copies, 0)
-            self._correction = survey.gram - self.set.gram(sample.astype(np.float64))
+            self._correction = survey.crowd.gram - self.set.gram(sample.astype(np.float64))
         self(L.astype(centres.dtype))
 
     def __call__(self, L: Floats) -> tuple[float, Floats]:

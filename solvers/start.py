@@ -62,7 +62,7 @@ def _best_multiple(problem: LMNNProblem, L: Floats) -> float:
         for i, distances in zip(anchors[block], table, strict=True):
             impostors = rows.labels != rows.labels[i]
             if problem.N.size:  # some are pushed away at no cost
-                impostors &= problem.held(np.full(len(rows), i), np.arange(len(rows)))
+                impostors &= problem.frames.held(np.full(len(rows), i), np.arange(len(rows)))
             others = np.sort(distances[impostors].clip(0, 1e30).astype(np.float32))
             ranks, counts = _ranks(len(others))
             pulls = distances[targets[i][targets[i] >= 0]]

@@ -266,3 +266,21 @@ def test_from_two_threads_and_after_a_fork(monkeypatch):
         assert list(threads.map(objectives, range(2))) == [expected] * 2
     with multiprocessing.get_context("fork").Pool(1) as processes:
         assert processes.apply_async(objectives).get(timeout=300) == expected
+
+
+@pytest.mark.parametrize("fit", [*SOLVES, MMC().fit, POLA().fit, POLA().partial_fit])
+def test_pairs_given_as_x_are_told_how_to_pass_pairs(fit):
+    pairs = np.random.default_rng(0).integers(len(X), size=(30, 2))
+    signs = np.where(y[pairs[:, 0]] == y[pairs[:, 1]], 1, -1)
+    with pytest.warns(UserWarning, match="row indices.*similar= and dissimilar="):
+        fit(pairs, signs)
+    with pytest.raises(ValueError, match=r"\(30, 2, 3\).*similar= and dissimilar="):
+        fit(X[pairs], signs)
+
+
+def test_minus_one_is_a_class_to_rca_and_a_warning_names_chunks(recwarn):
+    RCA(regularization=0).fit(X, 2 * (y % 2) - 1)
+    assert not recwarn.list
+    with pytest.warns(UserWarning, match="chunks="):
+        model = RCA(regularization=0).fit(X, y - 1)
+    np.testing.assert_array_equal(model.components_, RCA(regularization=0).fit(X, y).components_)

@@ -145,6 +145,8 @@ def checked(
 
     halves: list[Callable[[], Any]] = [primal, partial(problem.dual, proof)]
     (L, objective), (dual, bound) = parallel_map(call, halves)
+    if bound.value > objective.value and problem.frames.blurred:
+        bound = Rounded(0.0, bound.value)
     return Answer(objective, bound, partial(build, L=L, dual=dual))
 
 

@@ -10,6 +10,8 @@ learned squared distance:
 With many metrics, t belongs to the part of its first target.
 """
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """The k-nearest-neighbour vote. A tied vote drops its farthest neighbour until it is decided."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """What every estimator shares: input checks, `components_`, and the learned distance."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any

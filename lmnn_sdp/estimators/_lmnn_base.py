@@ -1,5 +1,7 @@
 """The `fit` and `predict` that the LMNN estimators share."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Sequence
 from typing import Any

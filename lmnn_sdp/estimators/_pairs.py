@@ -1,5 +1,7 @@
 """What the estimators that learn from pairs share: their input, and their choice of a setting."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Kernel LMNN as a scikit-learn transformer."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self

@@ -1,5 +1,7 @@
 """LMNN as a scikit-learn transformer and as a classifier."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np

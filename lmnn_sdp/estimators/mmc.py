@@ -1,5 +1,7 @@
 """MMC as a scikit-learn transformer."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial

@@ -1,5 +1,7 @@
 """Multi-metric LMNN as a scikit-learn classifier."""
 
+from __future__ import annotations
+
 from numbers import Integral
 from typing import Any, Self, cast
 

@@ -1,5 +1,7 @@
 """POLA as a scikit-learn transformer, in batch and online."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Any, Self
 

@@ -1,5 +1,7 @@
 """Relevant component analysis (Bar-Hillel, Hertz, Shental & Weinshall, 2005): a baseline."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator
 from typing import Any, Self

@@ -6,6 +6,7 @@ targets are the same on every machine.
 
 import numpy as np
 
+from lmnn_sdp._limits import check_memory
 from lmnn_sdp._threads import parallel_map, single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
 
@@ -22,6 +23,7 @@ def find_targets(X: Floats, codes: Ints, k: int) -> Ints:
 
 def targets_of(rows: Rows, k: int) -> Ints:
     """As `find_targets`: by the caller's indices."""
+    check_memory(10 * len(rows) * k, f"n_neighbors={k:,}", "Take fewer neighbours.")
     targets = np.full((len(rows), k), -1)
     for share in rows.spread(_search_tiles if rows.compiled else _search_directly, k):
         for block, nearest in share:

@@ -11,6 +11,8 @@ the rows' kernel-PCA coordinates, so its solvers and its proof carry over. `pena
 coordinates. With landmarks, Phi holds only those rows, and the proof is for that program.
 """
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -88,7 +90,7 @@ class KernelMap:
             raise ValueError("The kernel gave NaN or infinity: rescale X or change its settings.")
         return values
 
-    def _attach(self, linear: Any) -> "KernelResult":
+    def _attach(self, linear: Any) -> KernelResult:
         """The result of linear LMNN on the coordinates, as a result that maps new rows."""
         parts = (linear, LMNNResult), (self, KernelMap)
         return KernelResult(**{f.name: getattr(x, f.name) for x, cls in parts for f in fields(cls)})

@@ -12,7 +12,6 @@ feasible. With several metrics, M, P and G have one block a part, and C_ab lies 
 Solvers work with maps L of shape (parts, rank, width) in whitened coordinates, where P = I.
 """
 
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -20,21 +19,20 @@ from itertools import chain
 
 import numpy as np
 
-from lmnn_sdp._limits import afford, check_memory
+from lmnn_sdp._limits import afford
 from lmnn_sdp._threads import parallel_map, single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.linalg import cross_product, squared_norms
 from lmnn_sdp.neighbors.layout import padded
 from lmnn_sdp.neighbors.pairs import pair_distances
 from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.result import TripletDual
-from lmnn_sdp.rounding import Rounded, gamma
+from lmnn_sdp.rounding import Rounded
 
-from .lmnn_check import Found, checked_gram, checked_objective
+from .lmnn_check import Found, checked_bound, checked_objective
+from .lmnn_frames import Frames
 from .pull import Pull
 from .scatter import Scatter
-from .survey import SUMMED_ERROR, Query, Tally, crowded_triplets, tally_pairs
-from .whitening import Whitening, whiten
+from .survey import Crowd, Query, crowded_triplets, sum_crowd, tally_pairs
 from .working_set import PairList, Points, WorkingSet
 
 # Triplets that a working set may hold, at about 25 bytes each: a fixed part and a part per row.
@@ -46,38 +44,29 @@ SAMPLE_SHARE = 0.3
 DRIFT = 1e-8
 # How far beyond each perimeter the check's own search looks, against rounding.
 CHECK_WIDEN = 0.01
-# Arrays the size of a metric that a solver holds, and the size of the rows.
-METRIC_COPIES, ROW_COPIES = 20, 4
 
 
 @dataclass(frozen=True)
 class Survey:
-    """The outcome of a pass over all pairs at one metric.
-
-    `weight` and `gram` are sum(a) and G(a) over the triplets of crowded rows. `sizes`
-    bounds, for each part, the terms that were added up for `gram`.
-    """
+    """The outcome of a pass over all pairs at one metric."""
 
     query: Query
     objective: float
     counts: Ints
     working_set: WorkingSet
-    weight: float
-    gram: Floats
-    sizes: Floats
+    crowd: Crowd | None
 
-    @cached_property
+    @property
     def crowded(self) -> bool:
-        return bool(self.query.strides.max() > 1)
+        return self.crowd is not None
 
 
 @dataclass(frozen=True)
 class Proof:
-    """Dual weights on a survey's working set, with their G and the bound that they prove."""
+    """Dual weights on a survey's working set, and the bound that they prove."""
 
     survey: Survey
     weights: Floats
-    gram: Floats
     bound: float
 
 
@@ -106,24 +95,18 @@ class LMNNProblem:
         self._best: tuple[float, Found] | None = None
 
     @cached_property
-    def frames(self) -> list[Whitening]:
-        (n, d), pull = self.rows.X.shape, self.pull_term
-        entries = min(n, d) * (METRIC_COPIES * len(pull) * min(n, d) + ROW_COPIES * max(n, d))
-        check_memory(entries, f"LMNN on {n:,} x {d:,}", "Reduce the features, for example by PCA.")
-        own = partial(whiten, self.rows.centred, keep=len(pull) == 1)
+    def frames(self) -> Frames:
+        """Made on first use, since it may take more time than the caller has."""
         with single_threaded_blas():
-            return [own(pull.scatter(part), ridge) for part, ridge in enumerate(pull.ridges)]
+            return Frames(self.rows.centred, self.pull_term, self.parts)
 
     @cached_property
     def W(self) -> Floats:
-        """(parts, d, width): takes rows to whitened coordinates. Padded with zero columns."""
-        return _stack([frame.W for frame in self.frames], 1)
+        return self.frames.W
 
     @cached_property
     def N(self) -> Floats:
-        """The directions that P does not charge, scaled to put rows that differ there 1 apart."""
-        sites = self._sites
-        return _stack([f.free / sites[c][1] if c in sites else f.free for c, f in self._each], 0)
+        return self.frames.N
 
     @cached_property
     def pull(self) -> Floats:
@@ -133,21 +116,13 @@ class LMNNProblem:
     @cached_property
     def points(self) -> Points:
         """All rows, whitened by the first part's metric."""
-        own = np.array_equal(self.W[0], self.frames[0].W)  # a variant has coordinates of its own
-        Z = self.frames[0].coordinates()[0] if own else self.rows.centred.times(self.W[0])
-        return Points(Z, [slice(None)])
+        own = self.W is self.frames.W  # a variant has coordinates of its own
+        Z = self.frames.each[0].coordinates()[0] if own else self.rows.centred.times(self.W[0])
+        return Points(Z if Z.size else np.zeros((len(Z), 1)), [slice(None)])
 
     @cached_property
     def _inverse(self) -> Floats:
-        return _stack([frame.inverse for frame in self.frames], 1)
-
-    @cached_property
-    def _sites(self) -> dict[int, tuple[Ints, float]]:
-        return {c: frame.sites(self.parts == c) for c, frame in self._each if frame.free.size}
-
-    @property
-    def _each(self) -> list[tuple[int, Whitening]]:
-        return list(enumerate(self.frames))
+        return self.frames.inverse
 
     def hold_all_pairs(self) -> None:
         """Make every later working set the full program."""
@@ -207,27 +182,11 @@ class LMNNProblem:
         """A `survey` adds the weights that it summed for crowded rows."""
         i, slots, l = self.check_triplets(np.asarray(triplets).reshape(-1, 3))
         weights = np.clip(np.asarray(weights, np.float64), 0, self.mu)
-        weight = survey.weight if survey else 0.0
-        if not (weight or weights.any()):
+        crowd = survey.crowd if survey else None
+        if crowd is None and not weights.any():
             return Rounded(0.0)
-        weights *= self.held(i, l)
-        # One term for each target pair, and for each run of one impostor pair.
-        totals = np.bincount(i * self.targets.shape[1] + slots, weights, self.targets.size)
-        pulled = np.flatnonzero(totals)
-        near = pulled // self.targets.shape[1], self.targets.take(pulled), totals[pulled]
-        runs = np.flatnonzero(np.diff(i, prepend=-1) | np.diff(l, prepend=-1))
-        far = i[runs], l[runs], np.add.reduceat(weights, runs) if len(runs) else weights
-        grams, errors = [], []
         with single_threaded_blas():
-            for part, frame in self._each:
-                own = (Scatter(*(x[self.parts[e[1]] == part] for x in e)) for e in (far, near))
-                G, error = checked_gram(frame, *own)
-                if survey and survey.crowded:
-                    G += survey.gram[part, : frame.width, : frame.width]
-                    error += self._crowded_error(survey, part)
-                grams.append(G)
-                errors.append(error)
-            return self._bound(weight + weights.sum(), grams, errors)
+            return checked_bound(self.frames, self.targets, self.parts, i, slots, l, weights, crowd)
 
     def unsolved(self, L: Floats) -> tuple[Floats, Rounded]:
         """A multiple of the maps so small that its loss needs no search: every slack is 1."""
@@ -274,11 +233,11 @@ class LMNNProblem:
         # Padded columns of W cost nothing.
         charges = self.pull * np.any(self.W, axis=1, keepdims=True)
         objective = float(np.sum(charges * L**2) + self.mu * tally.hinge)
+        crowd = sum_crowd(self.rows, self.targets, query, tally) if tally.pulls.size else None
         if self._best is None or objective < self._best[0]:
-            listed = Scatter(pairs.anchors, pairs.impostors) if tally.pulls.size == 0 else None
+            listed = None if crowd else Scatter(pairs.anchors, pairs.impostors)
             self._best = objective, Found(query, tally.hinge, tally.counts, listed)
-        sums = float(tally.pulls.sum()), *self._crowded_sums(tally)
-        return Survey(query, objective, tally.counts, working_set, *sums)
+        return Survey(query, objective, tally.counts, working_set, crowd)
 
     def extended(self, survey: Survey, also: PairList) -> Survey:
         """A survey with more pairs in its working set."""
@@ -292,11 +251,12 @@ class LMNNProblem:
         weights *= (self.targets >= 0).take(working_set.anchors, axis=0)
         if survey.crowded:
             weights *= (survey.query.strides == 1).take(working_set.anchors)[:, None]
-        if self._sites:
-            weights *= self.held(working_set.anchors, working_set.impostors)[:, None]
-        G = working_set.gram(weights) + survey.gram
-        grams = [G[part, : frame.width, : frame.width] for part, frame in self._each]
-        return Proof(survey, weights, G, self._bound(weights.sum() + survey.weight, grams).value)
+        if self.N.size:
+            weights *= self.frames.held(working_set.anchors, working_set.impostors)[:, None]
+        weight, G = weights.sum(), working_set.gram(weights)
+        if survey.crowd:
+            weight, G = weight + survey.crowd.weight, G + survey.crowd.gram
+        return Proof(survey, weights, self.frames.bound(weight, G).value)
 
     def weights_on(self, working_set: WorkingSet, dual: TripletDual) -> Floats:
         """The weights of `dual` on those of its triplets that are in the working set."""
@@ -326,22 +286,6 @@ class LMNNProblem:
             build = partial(_all_triplets, rows, self.targets, chunk, survey.query)
             return TripletDual._deferred(build), bound
         return TripletDual(*listed), bound
-
-    def held(self, i: Ints, l: Ints) -> np.ndarray:
-        """Whether a pair may bear weight: not if it can be pushed apart at no cost."""
-        held = np.ones(len(i), bool)
-        for part, (sites, _) in self._sites.items():
-            held &= (self.parts[l] != part) | (sites[i] == sites[l])
-        return held
-
-    def _bound(
-        self, weight: float, grams: Sequence[Floats], errors: list[float] | None = None
-    ) -> Rounded:
-        """What weights on `held` pairs prove. Without the `errors` of their G, an estimate."""
-        tops = [f.largest(grams[c], errors[c] if errors else None) for c, f in self._each]
-        plain, safe = (weight / max(1.0, *own) for own in zip(*tops, strict=True))
-        safe *= 1 - gamma(len(self.rows)) if errors else 1
-        return Rounded(float(safe), float(plain - safe))
 
     def _working_set(self, pairs: PairList) -> WorkingSet:
         geometry = self.points if len(self.W) == 1 else (self.parts, self.W)
@@ -394,29 +338,6 @@ class LMNNProblem:
         reach = np.maximum(query.reach, needed)
         return replace(query, strides=strides, reach=reach, frames=self.W)
 
-    def _crowded_sums(self, tally: Tally) -> tuple[Floats, Floats]:
-        """A survey's `gram` and `sizes`."""
-        parts, _, width = self.W.shape
-        if tally.pulls.size == 0:
-            return np.zeros((parts, width, width)), np.zeros(parts)
-        G, totals = tally.pushes[:, :width, :width].copy(), tally.pulls.sum(axis=0)
-        sizes = np.abs(np.trace(G, axis1=1, axis2=2))
-        for part, W in enumerate(self.W):
-            X = self.rows.centred.times(W, tolerance=SUMMED_ERROR)
-            # The pushes are sums of products of rows, which cancel down to their differences.
-            sizes[part] = 6 * totals @ squared_norms(X) + 4 * sizes[part]
-            for ends, pulls in zip(self.targets.T, tally.pulls, strict=True):
-                own = np.flatnonzero((pulls > 0) & (self.parts[ends] == part))
-                V = X[own] - X[ends[own]]
-                G[part] -= cross_product(V * pulls[own, None], V)
-                sizes[part] += pulls[own] @ squared_norms(V)
-        return (G + G.swapaxes(1, 2)) / 2, sizes
-
-    def _crowded_error(self, survey: Survey, part: int) -> float:
-        frame, size = self.frames[part], survey.sizes[part]
-        moved = 8 * survey.weight * frame.coordinates(tolerance=SUMMED_ERROR)[1].max() ** 2
-        return gamma(3 * len(self.rows)) * size + 2.01 * np.sqrt(size * moved) + moved
-
     def check_triplets(self, triplets: Ints) -> tuple[Ints, Ints, Ints]:
         """Each one's row, target slot and impostor, in search order."""
         if triplets.size and not 0 <= triplets.min() <= triplets.max() < len(self.rows):
@@ -437,11 +358,6 @@ class LMNNProblem:
 def _joined(pairs: PairList, also: PairList | None, query: Query) -> PairList:
     """Crowded rows take no further pairs: theirs must stay a fair sample."""
     return pairs if also is None else pairs.joined(also.chosen(query.strides[also.anchors] == 1))
-
-
-def _stack(bases: list[Floats], least_width: int) -> Floats:
-    width = max(least_width, *(basis.shape[1] for basis in bases))
-    return np.stack([np.pad(basis, [(0, 0), (0, width - basis.shape[1])]) for basis in bases])
 
 
 def _all_triplets(

@@ -13,10 +13,10 @@ from lmnn_sdp.linalg import squared_norms
 from lmnn_sdp.neighbors.rows import Rows
 from lmnn_sdp.rounding import Rounded, gamma
 
+from .lmnn_frames import Frames
 from .pull import Pull
-from .scatter import Scatter
-from .survey import Query
-from .whitening import Whitening
+from .scatter import Scatter, scatter_error
+from .survey import SUMMED_ERROR, Crowd, Query
 
 # Rows whose impostors are counted by brute force, and the distances formed at once.
 SAMPLE_ROWS, SAMPLE_ENTRIES = 16, 50_000
@@ -91,16 +91,41 @@ def checked_objective(
     return Rounded(float(most), float(most - value))
 
 
-def checked_gram(frame: Whitening, far: Scatter, near: Scatter) -> tuple[Floats, float]:
-    """The matrix of `far` less that of `near`, whitened, and a bound on its error."""
-    Z, errors = frame.coordinates()
-    G, error = np.zeros((frame.width,) * 2), 0.0
-    for sign, pairs in ((1, far), (-1, near)):
-        matrix = pairs.matrix(Z)
-        G += sign * matrix
-        # A pair's weight is itself a sum, over at most all rows.
-        error += pairs.error(Z, errors, np.trace(matrix)) + gamma(len(Z)) * np.trace(matrix)
-    return G, error
+def checked_bound(
+    frames: Frames,
+    targets: Ints,
+    parts: Ints,
+    i: Ints,
+    slots: Ints,
+    l: Ints,
+    weights: Floats,
+    crowd: Crowd | None,
+) -> Rounded:
+    """Never above what `weights` on triplets (i, targets[i, slots], l) prove, with `crowd`'s."""
+    (n, k), weights = targets.shape, weights * frames.held(i, l)
+    # One term for each target pair, and for each run of one impostor pair.
+    totals = np.bincount(i * k + slots, weights, targets.size).astype(np.float64)
+    pulled = np.flatnonzero(totals)
+    near = pulled // k, targets.take(pulled), totals[pulled]
+    runs = np.flatnonzero(np.diff(i, prepend=-1) | np.diff(l, prepend=-1))
+    far = i[runs], l[runs], np.add.reduceat(weights, runs) if len(runs) else weights
+    G = np.zeros((len(frames.W), *frames.W.shape[2:] * 2)) if crowd is None else crowd.gram.copy()
+    errors = [0.0] * len(G)
+    for part, frame in enumerate(frames.each):
+        Z, row_errors = frame.coordinates()
+        for sign, (a, b, summed) in ((1, far), (-1, near)):
+            own = slice(None) if len(G) == 1 else parts[b] == part
+            pairs = Scatter(a[own], b[own], summed[own])
+            matrix = pairs.matrix(Z)
+            G[part, : frame.width, : frame.width] += sign * matrix
+            # A pair's weight is itself a sum, over at most all rows.
+            errors[part] += pairs.error(Z, row_errors, np.trace(matrix)) + gamma(n) * np.trace(
+                matrix
+            )
+        if crowd is not None:
+            size, worst = crowd.sizes[part], frame.coordinates(tolerance=SUMMED_ERROR)[1].max()
+            errors[part] += scatter_error(3 * n, size, 8 * crowd.weight * worst**2)
+    return frames.bound(weights.sum() + (crowd.weight if crowd else 0.0), G, errors)
 
 
 def _hinge(margins: Floats, anchors: Ints, distances: Floats) -> float:

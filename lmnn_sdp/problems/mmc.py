@@ -27,7 +27,7 @@ from lmnn_sdp.rounding import Centred, Rounded, gamma
 
 from .pair_sweep import Sweep, check_kernel, sweep
 from .pairs import ListedPairs, Pairs, differences, outer_products, pair_distances
-from .scatter import Scatter
+from .scatter import Scatter, scatter_error
 from .whitening import Whitening, whiten
 
 if TYPE_CHECKING:
@@ -112,7 +112,10 @@ class MMCProblem:
         check_kernel(Z, self.pairs)
         sums = sweep(self.whitened if dual is L else Z[:, :0], Z, self.pairs)
         # Distances from inner products round at the scale of the rows, and most near the floor.
-        lost = 4 * gamma(len(L)) * sums.degrees @ squared_norms(Z) + self._depth * sums.floored_sum
+        lost = (
+            4 * gamma(len(L)) * sums.degrees @ squared_norms(Z)
+            + gamma(self._depth) * sums.floored_sum
+        )
         lost += abs(sums.floored_sum - sums.distance_sum) + 2 * self.pairs.counts[1] * errors.max()
         size, room = self._size(L, Z, errors)
         plain = sums.distance_sum / np.sqrt(size) if size > 0 else 0.0
@@ -151,11 +154,11 @@ class MMCProblem:
         return L / np.sqrt(self._size(L, *self.rows.times_with_errors(L.T))[0])
 
     @property
-    def _depth(self) -> float:
-        """The relative error of a sum in a sweep."""
+    def _depth(self) -> int:
+        """The longest chain of operations behind a sum in a sweep."""
         if isinstance(self.pairs, ListedPairs):
-            return gamma(Scatter(*self.pairs.dissimilar.T).depth(self.X[:, :1]) + len(self.X))
-        return gamma(2 * len(self.X))
+            return Scatter(*self.pairs.dissimilar.T).depth(self.X[:, :1]) + len(self.X)
+        return 2 * len(self.X)
 
     def _size(self, L: Floats, Z: Floats, errors: Floats) -> tuple[float, float]:
         """<S, L'L> and a bound on its error."""
@@ -170,9 +173,9 @@ class MMCProblem:
         X, errors = self.frame.coordinates()
         # H is summed from products of rows, which cancel down to their differences.
         size, moved = 2 * sums.degrees @ squared_norms(X), 2 * sums.degrees @ errors**2
-        error = 2 * self._depth * size + 2.01 * np.sqrt(size * moved) + moved
-        plain, safe = (np.sqrt(sums.floored_sum * top) for top in self._largest(sums, float(error)))
-        safe *= 1 + self._depth
+        error = scatter_error(2 * self._depth, float(size), float(moved))
+        plain, safe = (np.sqrt(sums.floored_sum * top) for top in self._largest(sums, error))
+        safe *= 1 + gamma(self._depth)
         return Rounded(-float(safe), float(safe - plain))
 
 

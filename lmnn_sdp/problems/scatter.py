@@ -24,6 +24,11 @@ BLOCK_ENTRIES, BLOCK_PAIRS = 1 << 16, 1_024
 ILL_CONDITIONED = 1e6
 
 
+def scatter_error(depth: float, size: float, moved: float) -> float:
+    """For a sum of outer products of that `size`, whose vectors' squared errors sum to `moved`."""
+    return float(gamma(depth) * size + 2.01 * np.sqrt(size * moved) + moved)
+
+
 class Scatter:
     """The pairs (a, b) with their `weights`, which are not negative. Methods take the rows Z."""
 
@@ -122,8 +127,7 @@ class Scatter:
 
     def error(self, Z: Floats, errors: Floats, trace: float) -> float:
         """Bounds the norm of `matrix(Z)` less the exact one, if each row is off by `errors`."""
-        moved = float(self.squared_errors(errors))
-        return gamma(self.depth(Z)) * trace + 2.01 * np.sqrt(trace * moved) + moved
+        return scatter_error(self.depth(Z), trace, float(self.squared_errors(errors)))
 
     def blocks(self, Z: Floats) -> list[slice]:
         step = self._step(Z)

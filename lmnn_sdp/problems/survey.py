@@ -14,6 +14,7 @@ import numpy as np
 from lmnn_sdp._limits import OutOfTime
 from lmnn_sdp._threads import n_threads, parallel_map, single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.linalg import cross_product, squared_norms
 from lmnn_sdp.neighbors.impostors import TreeScan, choose_scan
 from lmnn_sdp.neighbors.layout import padded
 from lmnn_sdp.neighbors.pairs import add_laplacian_product, pair_distances
@@ -63,6 +64,15 @@ class Tally:
         self.room = min(self.room, other.room)
 
 
+@dataclass(frozen=True)
+class Crowd:
+    """sum(a) and G(a) over crowded rows' triplets. `sizes` bound the terms behind each part's G."""
+
+    weight: float
+    gram: Floats
+    sizes: Floats
+
+
 def smooth_weights(slacks: Floats, mu: float, smoothing: float) -> Floats:
     """The slope of a hinge whose corner is rounded over a width of `smoothing`."""
     return np.clip(mu / 2 + slacks * (mu / smoothing), 0, mu)
@@ -74,6 +84,23 @@ def tally_pairs(rows: Rows, query: Query, budget: float, seconds: float) -> Tall
     for other in others:
         total.absorb(other)
     return total
+
+
+def sum_crowd(rows: Rows, targets: Ints, query: Query, tally: Tally) -> Crowd:
+    assert query.frames is not None
+    width = query.frames.shape[2]
+    G, totals = tally.pushes[:, :width, :width].copy(), tally.pulls.sum(axis=0)
+    sizes = np.abs(np.trace(G, axis1=1, axis2=2))
+    for part, W in enumerate(query.frames):
+        X = rows.centred.times(W, tolerance=SUMMED_ERROR)
+        # The pushes are sums of products of rows, which cancel down to their differences.
+        sizes[part] = 6 * totals @ squared_norms(X) + 4 * sizes[part]
+        for ends, pulls in zip(targets.T, tally.pulls, strict=True):
+            own = np.flatnonzero((pulls > 0) & (query.parts[ends] == part))
+            V = X[own] - X[ends[own]]
+            G[part] -= cross_product(V * pulls[own, None], V)
+            sizes[part] += pulls[own] @ squared_norms(V)
+    return Crowd(float(totals.sum()), (G + G.swapaxes(1, 2)) / 2, sizes)
 
 
 def crowded_triplets(rows: Rows, query: Query) -> Iterator[tuple[Ints, Ints, Ints, Floats]]:

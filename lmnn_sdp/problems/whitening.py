@@ -24,8 +24,10 @@ SAME_POINT = RESOLUTION / 4
 FINEST = 1e-15
 # A row this many times the typical size can hide other rows' differences from a factorisation.
 FAR_OUT = 1e3
-# Pairs from which the typical size of a column's entries is taken.
-SAMPLE_PAIRS = 2_000
+# Rows from which the typical size of a column's entries is taken.
+SAMPLE_ROWS = 2_000
+# A column's extent over its unit, past which squares could overflow.
+WIDEST = 1e100
 
 
 class _Directions(NamedTuple):
@@ -172,8 +174,9 @@ def whiten(
     elif not diagonal and deviation > 10 * error:  # W is rounded too, and so cannot do better
         correction = np.linalg.inv(np.linalg.cholesky(P)).T
         slack = 2 * error + gamma(8 * width**2)
-    private = tolerance, outside, correction, slack, (Z, errors) if keep else None
-    return Whitening(rows, *found[:4], resolved, deviation, *private)
+    kept = (Z, errors) if keep else None
+    checks = resolved, deviation, tolerance, outside, correction, slack, kept
+    return Whitening(rows, W, found.inverse, found.free, found.noise, *checks)
 
 
 def _by_column(rows: Centred, scatter: Scatter, ridge: float) -> _Directions:
@@ -199,7 +202,7 @@ def _by_factoring(rows: Centred, scatter: Scatter) -> _Directions:
     for block in scatter.blocks(X):
         np.maximum(largest, _sizes(X, scatter, block).max(axis=0), out=largest)
     moving = np.flatnonzero(largest)
-    units = _power_of_two(np.maximum(largest, 1e-30 * rows.extent)[moving])
+    units = _power_of_two(np.maximum(largest, rows.extent / WIDEST)[moving])
     afford((20 * max(n, d) + 40 * min(n, d)) * min(n, d) ** 2 if R is None else 40 * d**3)
     if R is None:
         scaled = rows.values[:, moving] / units
@@ -217,11 +220,17 @@ def _by_factoring(rows: Centred, scatter: Scatter) -> _Directions:
     # Faint as the pairs' differences are, a direction is real if other rows stand out in it.
     seen = values[~kept] > FINEST * (np.sqrt(scatter.weights.sum()) + values.max(initial=0.0))
     real = seen & (np.abs(F / sizes[:, None]).max(axis=0) > SAME_POINT)
+    if real.any():  # unless those differences are only a leak from the wider directions
+        tried = np.append(kept[kept], real)
+        Z = rows.times(directions[:, tried] / values[tried])
+        real[real] = np.abs(np.diag(scatter.root(Z))[kept.sum() :]) > 0.8
     kept[~kept], F = real, F[:, ~real]
     within = np.sqrt(scatter.distances(F)) / (sizes[scatter.a] + sizes[scatter.b])
     noise = sizes * max(SAME_POINT, 3 * within.max(initial=0.0))
     free = np.hstack([_varying(directions[:, ~kept], F, noise), _still_columns(X, largest == 0)])
-    resolved = bool(kept.all() or kept.sum() >= _rank_row_by_row(X, scatter))
+    resolved = bool((largest >= rows.extent / WIDEST)[moving].all())
+    if resolved and not kept.all():
+        resolved = _hides_nothing(rows, scatter, int(kept.sum()), free.shape[1])
     return _Directions(directions[:, kept] / values[kept], inverse[:, kept], free, noise, resolved)
 
 
@@ -256,25 +265,27 @@ def _still_columns(X: Floats, still: np.ndarray) -> Floats:
     steps = np.diff(ordered, axis=0)
     real = steps > RESOLUTION * np.maximum(np.abs(ordered[1:]), np.abs(ordered[:-1]))
     units = np.where(real, steps, np.inf).min(axis=0, initial=np.inf)
-    units = np.maximum(units, 1e-30 * (ordered[-1] - ordered[0]))
+    units = np.maximum(units, (ordered[-1] - ordered[0]) / WIDEST)
     return _axes(np.flatnonzero(still)[real.any(axis=0)], len(still)) / units[real.any(axis=0)]
 
 
-def _rank_row_by_row(X: Floats, scatter: Scatter) -> int:
-    """The rank when each pair is judged by its own size, or 0 if no pair lies far out.
+def _hides_nothing(rows: Centred, scatter: Scatter, rank: int, free: int) -> bool:
+    """Whether the counts of directions stand when each pair is judged by its own size.
 
     Beside a row at 1e20, all other rows' differences look like rounding, and are not.
     """
-    sizes = _sizes(X, scatter, slice(None, None, 1 + len(scatter) // SAMPLE_PAIRS))
-    counts = np.count_nonzero(sizes, axis=0)
-    medians = np.sort(sizes, axis=0)[len(sizes) - 1 - counts // 2, np.arange(X.shape[1])]
-    scaled: Floats = X[:, counts > 0] / _power_of_two(medians[counts > 0])
-    lengths = np.abs(scaled).max(axis=1, initial=1.0)
-    lengths = np.maximum(lengths[scatter.a], lengths[scatter.b])
-    if lengths.max() < FAR_OUT:
-        return 0
-    levelled = Scatter(scatter.a, scatter.b, lengths**-2.0)
-    if scaled.shape[1] > len(X):
-        scaled = triangle(scaled.T).T
-    values = np.linalg.svd(levelled.root(scaled), compute_uv=False)
-    return int(np.count_nonzero(values > RESOLUTION * np.sqrt(len(scatter))))
+    X, n = np.vstack([rows.X, rows.centre]), len(rows)
+    # Distinct values, since a sentinel may fill most of a column.
+    values = (np.unique(np.abs(column[column != 0])) for column in X[:: 1 + n // SAMPLE_ROWS].T)
+    X /= _power_of_two(np.array([own[(len(own) - 1) // 2] if len(own) else 1.0 for own in values]))
+    if np.abs(X).max() < FAR_OUT:
+        return True
+    for pairs, found in (scatter, rank), (Scatter(np.arange(n), np.full(n, n)), rank + free):
+        afford((4 * len(pairs) + 20 * X.shape[1]) * X.shape[1] * min(X.shape))
+        R: Floats = np.zeros((0, X.shape[1]))
+        for block in pairs.blocks(X):
+            sizes = _sizes(X, pairs, block).max(axis=1, initial=1.0, keepdims=True)
+            R = triangle(np.vstack([R, pairs.differences(X, block) / sizes]))
+        if np.sum(np.linalg.svdvals(R) > RESOLUTION * np.sqrt(len(pairs))) > found:
+            return False
+    return True

@@ -27,7 +27,8 @@ class Points:
 
     @cached_property
     def _single(self) -> Floats:
-        return self.X.astype(np.float32)
+        # A row this far out is in no pair, and as infinity would spoil every sum.
+        return self.X.clip(-1e15, 1e15, out=np.empty(self.X.shape, np.float32), casting="same_kind")
 
     def of_type(self, dtype: np.dtype) -> Floats:
         return self._single if dtype == np.float32 else self.X

@@ -1,5 +1,7 @@
 """Solvers against each other, on the same problems at several sizes."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -107,5 +107,8 @@ def _lasting_rows(
 
 
 def _stiffness(L: Floats, curvature: Curvature, axes: Floats) -> Floats:
-    """With few triplets on the corner, the size of L must stand in for the curvature."""
-    return np.maximum(curvature.along(axes), FLOOR / (squared_norms(L).mean() + 1e-3))
+    """With few triplets on the corner, the size of L must stand in for the curvature.
+
+    Any size but 0 counts as it is: separable classes need a tiny L, whose rows must not be dropped.
+    """
+    return np.maximum(curvature.along(axes), FLOOR / (squared_norms(L).mean() or 1e-3))

@@ -87,10 +87,17 @@ HARD = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:The optimum is 0")
+@pytest.mark.filterwarnings("ignore:The optimum is 0", "ignore:X's row")
 @pytest.mark.parametrize("case", HARD)
 def test_hard_rows(solve, case):
     assert_solved(confirm(*HARD[case], solve(*HARD[case])))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_last_digits_do_not_decide_whether_separable_classes_are_solved(seed):
+    rows, labels = HARD["separable"]
+    rows = rows * (1 + 1e-15 * np.random.default_rng(seed).normal(size=rows.shape))
+    assert solve_multi_metric_lmnn(rows, labels, solver="alm").status == "optimal"
 
 
 def test_separable_classes_keep_their_margin(solve):

@@ -220,7 +220,9 @@ class Monitor:
 
     def _checked_history(self) -> tuple[Record, ...]:
         """It ends at the checked values, and claims nothing better on the way."""
-        rows = self.history or [Record(0, self.elapsed, 0, 0, 0)]
+        rows = self.history.copy() or [Record(0, self.elapsed, 0, 0, 0)]
+        if rows[-1].gap > self.gap:  # the last gain came later
+            rows[-1] = rows[-1]._replace(time=self.elapsed)
         objective, bound = self.objective, self.lower_bound
         checked: list[Record] = []
         for row in reversed(rows):

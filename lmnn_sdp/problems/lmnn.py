@@ -15,7 +15,6 @@ Solvers work with maps L of shape (parts, rank, width) in whitened coordinates, 
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain
 
 import numpy as np
 
@@ -157,7 +156,11 @@ class LMNNProblem:
 
     def lower_bound(self, triplets: Ints, weights: Floats) -> float:
         """What `weights` on distinct (row, target, other-class row) `triplets` prove."""
-        return self.checked_bound(triplets, weights).value
+        i, slots, l = self.check_triplets(np.asarray(triplets).reshape(-1, 3))
+        keys, pairs = np.unique(i * len(self.rows) + l, return_inverse=True)
+        table = np.zeros((len(keys), self.targets.shape[1]))
+        table[pairs, slots] = np.clip(weights, 0, self.mu)
+        return self._checked_bound(*np.divmod(keys, len(self.rows)), table, None).value
 
     def checked_objective(
         self, L: Floats, offered: Floats | None = None, seconds: float = np.inf
@@ -176,17 +179,11 @@ class LMNNProblem:
                 found = Found(query, tally.hinge, tally.counts, pairs)
             return checked_objective(self.rows, self.targets, self.pull_term, maps, found, drift)
 
-    def checked_bound(
-        self, triplets: Ints, weights: Floats, survey: Survey | None = None
-    ) -> Rounded:
-        """A `survey` adds the weights that it summed for crowded rows."""
-        i, slots, l = self.check_triplets(np.asarray(triplets).reshape(-1, 3))
-        weights = np.clip(np.asarray(weights, np.float64), 0, self.mu)
-        crowd = survey.crowd if survey else None
+    def _checked_bound(self, i: Ints, l: Ints, weights: Floats, crowd: Crowd | None) -> Rounded:
         if crowd is None and not weights.any():
             return Rounded(0.0)
         with single_threaded_blas():
-            return checked_bound(self.frames, self.targets, self.parts, i, slots, l, weights, crowd)
+            return checked_bound(self.frames, self.targets, self.parts, i, l, weights, crowd)
 
     def unsolved(self, L: Floats) -> tuple[Floats, Rounded]:
         """A multiple of the maps so small that its loss needs no search: every slack is 1."""
@@ -275,17 +272,18 @@ class LMNNProblem:
         """A proof by the caller's row indices, and what it proves when checked."""
         if proof is None:
             return TripletDual._empty(), Rounded(0.0)
-        survey, rows = proof.survey, self.rows
-        used = np.flatnonzero(proof.weights > 0)
-        pairs, slots = np.divmod(used, self.targets.shape[1])
-        held = survey.working_set.anchors[pairs], slots, survey.working_set.impostors[pairs]
-        chunk = (*held, proof.weights.take(used))
-        listed = _all_triplets(rows, self.targets, chunk, None)
-        bound = self.checked_bound(*listed, survey)
+        survey, rows, k = proof.survey, self.rows, self.targets.shape[1]
+        used = np.flatnonzero(proof.weights @ np.ones(k))
+        i, l = survey.working_set.anchors.take(used), survey.working_set.impostors.take(used)
+        weights = proof.weights.take(used, axis=0).clip(0, self.mu)
+        weights *= (self.targets >= 0).take(i, axis=0)
+        if (rows.labels.take(i) == rows.labels.take(l)).any() or _repeats(i, l, len(rows)):
+            raise RuntimeError("Internal error: the proof has a false pair. Please report this.")
+        bound = self._checked_bound(i, l, weights, survey.crowd)
+        build = partial(_all_triplets, rows, self.targets, i, l, weights)
         if survey.crowded:
-            build = partial(_all_triplets, rows, self.targets, chunk, survey.query)
-            return TripletDual._deferred(build), bound
-        return TripletDual(*listed), bound
+            return TripletDual._deferred(partial(build, survey.query)), bound
+        return TripletDual(*build(None)), bound
 
     def _working_set(self, pairs: PairList) -> WorkingSet:
         geometry = self.points if len(self.W) == 1 else (self.parts, self.W)
@@ -348,9 +346,7 @@ class LMNNProblem:
             slots += (slot + 1) * (self.targets[:, slot].take(i) == j)
         if (slots < 0).any() or (self.rows.labels.take(i) == self.rows.labels.take(l)).any():
             raise ValueError("A triplet is not (row, one of its targets, row of another class).")
-        keys = (i * len(self.rows) + l) * k + slots
-        keys = np.sort(keys.astype(np.min_scalar_type(len(self.rows) ** 2 * k)))
-        if (keys[1:] == keys[:-1]).any():
+        if _repeats(i * k + slots, l, len(self.rows) * k):
             raise ValueError("A triplet is listed twice.")
         return i, slots, l
 
@@ -360,12 +356,25 @@ def _joined(pairs: PairList, also: PairList | None, query: Query) -> PairList:
     return pairs if also is None else pairs.joined(also.chosen(query.strides[also.anchors] == 1))
 
 
+def _repeats(a: Ints, b: Ints, size: int) -> bool:
+    """Whether a pair of indices below `size` comes twice."""
+    kind = np.min_scalar_type(size * size)
+    keys = np.sort(a.astype(kind) * kind.type(size) + b.astype(kind))
+    return bool((keys[1:] == keys[:-1]).any())
+
+
 def _all_triplets(
-    rows: Rows, targets: Ints, held: tuple[Ints, Ints, Ints, Floats], query: Query | None
+    rows: Rows, targets: Ints, i: Ints, l: Ints, table: Floats, query: Query | None
 ) -> tuple[Ints, Floats]:
-    names = rows.names.astype(np.int32)
-    triplets, weights = [], []
-    for i, slots, l, chunk in chain([held], crowded_triplets(rows, query) if query else []):
-        triplets.append(names[np.stack([i, targets[i, slots], l], axis=1)])
+    """By the caller's indices: those with a weight in `table` (pairs, k), then a crowd's."""
+    names, used = rows.names.astype(np.int32), (table > 0).ravel()
+    listed = np.empty((*table.shape, 3), np.int32)
+    listed[..., 0], listed[..., 2] = names.take(i)[:, None], names.take(l)[:, None]
+    listed[..., 1] = names[targets].take(i, axis=0)
+    triplets, weights = [listed.reshape(-1, 3).compress(used, axis=0)], [table.compress(used)]
+    if query is None:
+        return triplets[0], weights[0]
+    for a, slots, b, chunk in crowded_triplets(rows, query):
+        triplets.append(names[np.stack([a, targets[a, slots], b], axis=1)])
         weights.append(chunk)
     return np.concatenate(triplets), np.concatenate(weights)

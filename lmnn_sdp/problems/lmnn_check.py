@@ -96,19 +96,18 @@ def checked_bound(
     targets: Ints,
     parts: Ints,
     i: Ints,
-    slots: Ints,
     l: Ints,
     weights: Floats,
     crowd: Crowd | None,
 ) -> Rounded:
-    """Never above what `weights` on triplets (i, targets[i, slots], l) prove, with `crowd`'s."""
-    (n, k), weights = targets.shape, weights * frames.held(i, l)
-    # One term for each target pair, and for each run of one impostor pair.
-    totals = np.bincount(i * k + slots, weights, targets.size).astype(np.float64)
+    """Never above what `weights` (pairs, k) on the pairs (i, l) prove, together with `crowd`'s."""
+    (n, k), held = targets.shape, frames.held(i, l)
+    if not held.all():
+        weights = weights * held[:, None]
+    totals = np.column_stack([np.bincount(i, slot, n) for slot in weights.T]).astype(np.float64)
     pulled = np.flatnonzero(totals)
-    near = pulled // k, targets.take(pulled), totals[pulled]
-    runs = np.flatnonzero(np.diff(i, prepend=-1) | np.diff(l, prepend=-1))
-    far = i[runs], l[runs], np.add.reduceat(weights, runs) if len(runs) else weights
+    near = pulled // k, targets.take(pulled), totals.take(pulled)
+    far = i, l, weights @ np.ones(k)
     G = np.zeros((len(frames.W), *frames.W.shape[2:] * 2)) if crowd is None else crowd.gram.copy()
     errors = [0.0] * len(G)
     for part, frame in enumerate(frames.each):
@@ -125,7 +124,7 @@ def checked_bound(
         if crowd is not None:
             size, worst = crowd.sizes[part], frame.coordinates(tolerance=SUMMED_ERROR)[1].max()
             errors[part] += scatter_error(3 * n, size, 8 * crowd.weight * worst**2)
-    return frames.bound(weights.sum() + (crowd.weight if crowd else 0.0), G, errors)
+    return frames.bound(totals.sum() + (crowd.weight if crowd else 0.0), G, errors)
 
 
 def _hinge(margins: Floats, anchors: Ints, distances: Floats) -> float:

@@ -90,7 +90,7 @@ class Result:
     L : ndarray of shape (rank, d)
         The linear map, in the units of X, with rows in falling order of output variance.
     objective : float
-        The program's objective at `L`, over every constraint, in float64.
+        The program's objective at `L`, over every constraint, rounded up.
     lower_bound : float
         No metric has a lower objective.
     dual : object

@@ -5,12 +5,13 @@ their bounds are in docs/mathematics.md and docs/mmc-pola.md.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, product
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, solve_triangular
 
 from ._types import Floats, Ints
 
@@ -123,10 +124,10 @@ def pola(result: Any, X: Floats, codes: Ints | None) -> tuple[float, float]:
 
     used = np.flatnonzero(weights := np.clip(result.dual, 0, result.C))
     a, b, signs, weights = a[used], b[used], signs[used], weights[used]
-    # On axes of falling size, a huge eigenvalue does not swamp the others.
+    # Principal axes keep a sentinel's huge entries apart from the others.
     sizes, axes = _svd(_listed_root(X, a, b, weights)(None), d)
     G = _Image(X, axes.T).scatter(a, b, signs * weights) - np.diag(EPS * sizes**2)
-    s, negative = signs @ weights, np.minimum(np.linalg.eigvalsh(G), 0)
+    s, negative = signs @ weights, _negative_eigenvalues(G)
     bound = weights.sum() - s - (max(s, 0) ** 2 + negative @ negative) / 2
     return float(objective) if threshold >= 1 else np.inf, float(np.maximum(bound, 0))
 
@@ -139,6 +140,17 @@ def rounding(L: Floats, X: Floats) -> float:
         typical = min(np.median(norms[norms > 0]), 1.0) if (norms > 0).any() else 1.0
         worst = max(worst, _squares(np.abs(centred) @ np.abs(A.T)).max() / typical)
     return 1000 * EPS * float(np.sqrt(worst))
+
+
+def _negative_eigenvalues(G: Floats) -> Floats:
+    """Beside a huge eigenvalue they drown; in the inverse of a shifted G they are the largest."""
+    for shift in np.logspace(-12, 150, 82):
+        with suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(G + shift * np.eye(len(G)))
+            R = np.linalg.cholesky(G + 2 * shift * np.eye(len(G)))
+            values = np.linalg.svdvals(solve_triangular(R, np.eye(len(G)), lower=True)) ** 2
+            return 1 / values[2 * shift * values > 1] - 2 * shift
+    return np.full(1, np.nan)
 
 
 def _pair_weights(result: Any, codes: Ints) -> tuple[Any, Floats]:

@@ -124,7 +124,10 @@ def generate(seed):
         settings |= pick(*({"kernel": name} for name in ("linear", "rbf", "poly")))
         settings |= {"gamma": "scale", "degree": 2, "regularization": pick(0, 0.1, 1)}
     if program in ("mmc", "pola") and random.random() < 0.3:
-        chosen = (kind[random.random(len(kind)) < 0.5] for kind in all_pairs(y))
+        chosen = (
+            kind[(random.random(len(kind)) < 0.5) | (np.arange(len(kind)) == 0)]
+            for kind in all_pairs(y)
+        )
         settings |= dict(zip(("similar", "dissimilar"), chosen, strict=True))
     if random.random() < 0.1:
         own = {"mmc": "power", "pola": "online"}.get(program, "subgradient")
@@ -166,6 +169,21 @@ def well_conditioned(X):
     return np.array(columns or basis).T, whole
 
 
+def blur_of(X, result):
+    """0, unless some part's targets lie in a subspace but for the rounding of the rows."""
+    parts, (i, slots) = (
+        getattr(result, "partition", np.zeros(len(X), int)),
+        np.nonzero(result.targets >= 0),
+    )
+    j, units = result.targets[i, slots], np.abs(X).max(axis=0).clip(1e-300)
+    for own in [parts[j] >= 0, *(parts[j] == part for part in np.unique(parts[j]))]:
+        V = (X[i[own]] - X[j[own]]) / units
+        flat = np.linalg.matrix_rank(V, 1e-13 * np.sqrt(len(V))) < np.count_nonzero(V.any(axis=0))
+        if flat and not result.regularization:
+            return 1e-8
+    return 0.0
+
+
 def untruths(case, result):
     program, X, y, settings, _ = case
     listed = {name: settings[name] for name in ("similar", "dissimilar") if name in settings}
@@ -187,7 +205,7 @@ def untruths(case, result):
         return
 
     plain, whole = well_conditioned(X)
-    if program != "mmc" and whole and not exact.lmnn_proves(X, result, bound):
+    if program != "mmc" and not exact.lmnn_proves(X, result, bound, blur_of(X, result)):
         yield "the weights do not prove the bound"
     # A penalty, or a diagonal metric, ties the program to its coordinates.
     tied = result.regularization or settings.get("diagonal")

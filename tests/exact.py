@@ -56,10 +56,14 @@ def lmnn_objective(X, y, result):
     return pulled + Fraction(result.mu) * hinge
 
 
-def lmnn_proves(X, result, bound):
-    """Whether the multiple of the weights that sums to `bound` is dual feasible."""
+def lmnn_proves(X, result, bound, blur=0.0):
+    """Whether the multiple of the weights that sums to `bound` is dual feasible.
+
+    Directions in which rows differ by less than `blur` of the columns' sizes are let off.
+    """
     if bound <= 0:
         return True
+    room = rational(np.diag((blur * np.abs(X).max(axis=0)) ** 2))
     X, weights = rational(X), rational(result.dual.weights)
     weights = weights * Fraction(bound) / weights.sum()
     (i, j, l), (parts, pulls) = result.dual.triplets.T, lmnn_pulls(X, result)
@@ -69,7 +73,7 @@ def lmnn_proves(X, result, bound):
         return scatter(X[i[own]] - X[ends[own]], weights[own])
 
     return weights.max() <= Fraction(result.mu) and all(
-        is_psd(P + total(j, part) - total(l, part)) for part, P in enumerate(pulls)
+        is_psd(P + room + total(j, part) - total(l, part)) for part, P in enumerate(pulls)
     )
 
 

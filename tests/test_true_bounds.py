@@ -45,7 +45,8 @@ def twin(rows, signal, size):
     return np.c_[rows, rows[:, 0] + size * signal]
 
 
-@pytest.mark.parametrize("seed", range(120))
+# The last seeds hold a sentinel beside POLA's small eigenvalues.
+@pytest.mark.parametrize("seed", [*range(118), 3365, 6359])
 def test_a_generated_problem(seed):
     row = awkward.judge(seed)
     assert row["outcome"] not in ("false", "crash"), row

@@ -41,14 +41,10 @@ def time_limit(time_left: Callable[[], float]) -> Iterator[None]:
         _time_left.reset(token)
 
 
-def affordable(work: float) -> bool:
-    left = _time_left.get(lambda: np.inf)()
-    return left == np.inf or seconds_for(work) <= left + GRACE_SECONDS
-
-
 def afford(work: float) -> None:
     """Call before that many operations that cannot be interrupted."""
-    if not affordable(work):
+    left = _time_left.get(lambda: np.inf)()
+    if left < np.inf and seconds_for(work) > left + GRACE_SECONDS:
         raise OutOfTime
 
 

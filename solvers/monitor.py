@@ -97,8 +97,8 @@ class Monitor:
     def stage(self, tol: float, max_iter: float = np.inf, share: float = 0.5) -> "Monitor":
         """A silent monitor for a preliminary problem, with a `share` of the time. No check runs."""
         stage = Monitor(tol, None, None, False)
-        stage.max_iter, stage.max_time = min(max_iter, self.max_iter), share * self.time_left
-        stage.max_time = min(stage.max_time, self.time_left)
+        stage.max_iter, left = min(max_iter, self.max_iter), self.time_left
+        stage.max_time = min(share * left, left)  # an overrun is not shared out
         return stage
 
     def reserve(self, work: float) -> None:

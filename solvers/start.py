@@ -32,7 +32,7 @@ def first_metric(problem: LMNNProblem) -> Floats:
 
 def rescaled(problem: LMNNProblem, L: Floats, monitor: Monitor) -> Floats:
     """A given start, or a multiple of it if its scale is far off."""
-    typical = np.sum(L**2) / problem.pull_term.scatter(0).weights.sum().clip(1) / len(L)
+    typical = np.sum(L**2) / problem.pull_term.weights(0).sum().clip(1) / len(L)
     if 1 / FAR_OFF < typical < FAR_OFF:  # targets lie about a margin apart
         return L
     multiple = _best_multiple(problem, L) if L.any() else np.inf

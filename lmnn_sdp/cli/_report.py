@@ -29,10 +29,10 @@ def describe_data(data: Data) -> dict[str, object]:
     }
 
 
-def as_json(report: dict[str, Any]) -> str:
+def as_json(report: dict[str, Any], indent: int | None = 2) -> str:
     """JSON has no infinity, so the bound and the gap of a solve that proved nothing are null."""
     unwritable = [key for key, x in report.items() if isinstance(x, float) and not math.isfinite(x)]
-    return json.dumps(report | dict.fromkeys(unwritable), indent=2)
+    return json.dumps(report | dict.fromkeys(unwritable), indent=indent)
 
 
 def format_report(report: dict[str, Any]) -> str:

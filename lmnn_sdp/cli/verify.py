@@ -1,8 +1,6 @@
 """``lmnn-sdp verify``: check a saved model's proof against its training data."""
 
 import argparse
-import json
-import math
 from typing import Any
 
 from ._options import add_model_and_data
@@ -24,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     from ._audit import audit
     from ._data import read_matching
     from ._model import Model
-    from ._report import aligned
+    from ._report import aligned, as_json
 
     model = Model.load(args.model)
     result = model.result
@@ -35,8 +33,7 @@ def run(args: argparse.Namespace) -> int:
     found = audit(model, data)
     if args.json:
         report = {"verified": not found.fault, "status": result.status, **found._asdict()}
-        lacking = [k for k, x in report.items() if isinstance(x, float) and not math.isfinite(x)]
-        print(json.dumps(report | dict.fromkeys(lacking), allow_nan=False))
+        print(as_json(report, indent=None))
     elif found.fault:
         print(f"NOT VERIFIED: {found.fault}")
     else:

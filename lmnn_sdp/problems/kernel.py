@@ -149,10 +149,17 @@ def fit_kernel_map(
 
 
 def fit_in_time(
-    seconds: float, X: Floats, kernel: Kernel, gamma: Any, degree: float, coef0: float, *draw: Any
+    seconds: float,
+    X: Floats,
+    kernel: Kernel,
+    gamma: Any,
+    degree: float,
+    coef0: float,
+    n_landmarks: int | None,
+    random_state: Any,
 ) -> tuple[KernelMap, bool]:
     """As `fit_kernel_map`, or with fewer landmarks if those take too long; and whether they do."""
-    settings, (n_landmarks, random_state) = (X, kernel, gamma, degree, coef0), draw
+    settings = X, kernel, gamma, degree, coef0
     try:
         with time_limit(lambda: seconds):
             return fit_kernel_map(*settings, n_landmarks, random_state), False

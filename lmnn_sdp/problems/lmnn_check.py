@@ -47,8 +47,7 @@ def checked_objective(
     for part, L in enumerate(maps):
         members = query.parts == part
         own = slice(None) if len(maps) == 1 else members[far.b]
-        weights, mapped = pull.weights(part), members.copy()
-        pulls = Scatter(pull.pairs.a[weights > 0], pull.pairs.b[weights > 0])
+        pulls, mapped = pull.scatter(part), members.copy()
         mapped[sample] = mapped[far.a[own]] = mapped[pulls.a] = mapped[pulls.b] = True
         Z, errors = np.empty((len(rows), len(L))), np.zeros(len(rows))
         used = slice(None) if mapped.all() else mapped
@@ -57,7 +56,7 @@ def checked_objective(
         measured = pulls.distances_with_errors(Z, errors)
         for values, own_values in zip(near, measured, strict=True):
             values[members[pull.pairs.b]] = own_values[members[pulls.b]]
-        pulled += measured @ weights[weights > 0]
+        pulled += measured @ pulls.weights
         pulled += pull.ridges[part] * np.sum(L**2) * np.array([1, gamma(sum(L.shape) + len(rows))])
         counts += _count_directly(Z, errors + drift, rows.labels, members, sample, query.reach)
         worst = max(worst, errors.max() + drift)
@@ -118,9 +117,8 @@ def checked_bound(
             matrix = pairs.matrix(Z)
             G[part, : frame.width, : frame.width] += sign * matrix
             # A pair's weight is itself a sum, over at most all rows.
-            errors[part] += pairs.error(Z, row_errors, np.trace(matrix)) + gamma(n) * np.trace(
-                matrix
-            )
+            trace = np.trace(matrix)
+            errors[part] += pairs.error(Z, row_errors, trace) + gamma(n) * trace
         if crowd is not None:
             size, worst = crowd.sizes[part], frame.coordinates(tolerance=SUMMED_ERROR)[1].max()
             errors[part] += scatter_error(3 * n, size, 8 * crowd.weight * worst**2)

@@ -5,7 +5,7 @@ never assumes that it worked: P is formed again in the new coordinates, with its
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -81,14 +81,12 @@ class Whitening:
     def width(self) -> int:
         return self.W.shape[1]
 
-    def coordinates(
-        self, rows: Any = slice(None), tolerance: float | None = None
-    ) -> tuple[Floats, Floats]:
+    def coordinates(self, tolerance: float | None = None) -> tuple[Floats, Floats]:
         """Whitened rows, and a bound on the error of each."""
         if self._kept is not None and tolerance is None:
-            return self._kept[0][rows], self._kept[1][rows]
-        Z, errors = self.rows.times_with_errors(self.W, rows, tolerance or self._tolerance)
-        return Z, errors + self._outside[rows]
+            return self._kept
+        Z, errors = self.rows.times_with_errors(self.W, tolerance=tolerance or self._tolerance)
+        return Z, errors + self._outside
 
     def largest(self, G: Floats, error: float | None = None) -> tuple[float, float]:
         """The largest eigenvalue of a whitened G relative to P; for a diagonal, the largest ratio.
@@ -116,16 +114,14 @@ class Whitening:
         """A number for each point that `members` take in the free directions, or -1 for a row at
         none of them; and the least distance from one of those points to another row.
         """
-        sites, least = np.zeros(len(self.rows), np.int32), np.inf
-        if self.free.shape[1]:
-            left, F = np.arange(len(sites)), self.free_coordinates()
-            sites -= 1
-            while members[left].any():
-                first = members[left].argmax()
-                distances = np.sqrt(squared_norms(F - F[first]))
-                apart = distances > self.noise[left] + self.noise[left[first]]
-                sites[left[~apart]] = left[first]
-                left, F, least = left[apart], F[apart], distances[apart].min(initial=least)
+        sites, least = np.full(len(self.rows), -1, np.int32), np.inf
+        left, F = np.arange(len(sites)), self.free_coordinates()
+        while members[left].any():
+            first = members[left].argmax()
+            distances = np.sqrt(squared_norms(F - F[first]))
+            apart = distances > self.noise[left] + self.noise[left[first]]
+            sites[left[~apart]] = left[first]
+            left, F, least = left[apart], F[apart], distances[apart].min(initial=least)
         return sites, least if np.isfinite(least) else 1.0
 
 

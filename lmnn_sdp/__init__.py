@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from .estimators.multi_metric import MultiMetricLMNN
     from .estimators.pola import POLA
     from .estimators.rca import RCA
+    from .io.sdpa import export_sdpa
+    from .io.storage import load, save
     from .plotting import plot_convergence, plot_embedding, plot_feature_weights
-    from .problems.kernel import KernelResult
-    from .sdpa import export_sdpa
-    from .storage import load, save
+    from .programs.kernel import KernelResult
 
 __version__ = "0.1.0"
 
@@ -35,7 +35,7 @@ with suppress(RuntimeError):
 # Loaded on first use, so that a script pays only for what it calls.
 _HOMES = {
     "KernelLMNN": "estimators.kernel",
-    "KernelResult": "problems.kernel",
+    "KernelResult": "programs.kernel",
     "LMNN": "estimators.lmnn",
     "LMNNClassifier": "estimators.lmnn",
     "MMC": "estimators.mmc",
@@ -45,17 +45,17 @@ _HOMES = {
     "POLAResult": "api.pola",
     "RCA": "estimators.rca",
     "energy_predict": "classify",
-    "export_sdpa": "sdpa",
+    "export_sdpa": "io.sdpa",
     "kernel_lmnn_model": "api.kernel",
     "knn_predict": "classify",
     "lmnn_model": "api.model",
-    "load": "storage",
+    "load": "io.storage",
     "mmc_model": "api.mmc",
     "plot_convergence": "plotting",
     "plot_embedding": "plotting",
     "plot_feature_weights": "plotting",
     "pola_model": "api.pola",
-    "save": "storage",
+    "save": "io.storage",
     "solve_kernel_lmnn": "api.kernel",
     "solve_lmnn": "api.lmnn",
     "solve_mmc": "api.mmc",

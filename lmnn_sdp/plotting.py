@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ._types import Floats
 from ._validation import check_features, check_integer, encode_labels
-from .linalg import canonical
+from .geometry.linalg import canonical
 from .result import Result
 
 if TYPE_CHECKING:

@@ -10,14 +10,14 @@ import numpy as np
 
 from lmnn_sdp._limits import afford
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.problems.lmnn import LMNNProblem, Survey
-from lmnn_sdp.problems.working_set import PairList
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.losses.lmnn import LMNNProblem, Survey
+from lmnn_sdp.losses.working_set import PairList
 from lmnn_sdp.result import Status, TripletDual
 
 from .curvature import estimate_curvature
 from .factor import Factor, trimmed
 from .lbfgs import lbfgs
-from .monitor import Monitor
 from .smoothed import SmoothedLoss
 
 # How far beyond each perimeter a search collects: wider means fewer searches, dearer steps.

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from lmnn_sdp._limits import OutOfTime
-from lmnn_sdp.problems.lmnn import LMNNProblem
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.losses.lmnn import LMNNProblem
 from lmnn_sdp.result import Status
 
 from .alm import Start, solve_alm
-from .monitor import Monitor
 from .rounds import solve_in_rounds
 from .start import first_metric, rescaled
 from .subgradient import solve_subgradient

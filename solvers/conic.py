@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from lmnn_sdp._types import Floats
-from lmnn_sdp.problems.lmnn_model import restricted_model
-from lmnn_sdp.problems.restriction import Restriction
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.programs.models import restricted_model
+from lmnn_sdp.programs.restriction import Restriction
 
 from .conic_backend import solve_conic
-from .monitor import Monitor
 
 
 def solve_restriction(

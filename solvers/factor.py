@@ -9,8 +9,8 @@ import numpy as np
 
 from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats
-from lmnn_sdp.linalg import squared_norms
-from lmnn_sdp.neighbors.layout import LANES
+from lmnn_sdp.geometry.layout import LANES
+from lmnn_sdp.geometry.linalg import squared_norms
 
 from .curvature import Curvature
 

@@ -17,10 +17,9 @@ from scipy.linalg import block_diag, cho_factor, cho_solve
 from lmnn_sdp._limits import afford
 from lmnn_sdp._threads import parallel_map, slices
 from lmnn_sdp._types import Floats
-from lmnn_sdp.linalg import Svec
-from lmnn_sdp.problems.restriction import Restriction
-
-from .monitor import Monitor
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.geometry.linalg import Svec
+from lmnn_sdp.programs.restriction import Restriction
 
 MAX_STEPS = 120
 # Share of the way to the boundary that a step goes.

@@ -3,8 +3,8 @@
 from typing import Any
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.neighbors.compiling import kernel
-from lmnn_sdp.neighbors.simd import add_pair, squared_distance
+from lmnn_sdp.geometry.compiling import kernel
+from lmnn_sdp.geometry.simd import add_pair, squared_distance
 
 
 @kernel

@@ -11,10 +11,9 @@ from itertools import islice
 import numpy as np
 
 from lmnn_sdp._types import Floats
-from lmnn_sdp.problems.mmc import Evaluation, MMCProblem
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.programs.mmc import Evaluation, MMCProblem
 from lmnn_sdp.result import Status
-
-from .monitor import Monitor
 
 # The share of the identity mixed into a given start, since the iteration cannot raise a rank:
 # faster growth of a missing direction against a start further from the one given.

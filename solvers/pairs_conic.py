@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lmnn_sdp.linalg import psd_factor
-from lmnn_sdp.problems import mmc, pola
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.geometry.linalg import psd_factor
+from lmnn_sdp.programs import mmc, pola
 from lmnn_sdp.result import Status
 
 from . import mmc_power
 from .conic_backend import solve_conic
-from .monitor import Monitor
 
 if TYPE_CHECKING:
     import cvxpy as cp

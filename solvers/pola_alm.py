@@ -14,12 +14,11 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from lmnn_sdp._limits import OutOfTime, afford, time_limit
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.linalg import psd_factor
-from lmnn_sdp.problems.pair_operator import pair_operator
-from lmnn_sdp.problems.pola import NEGLIGIBLE, POLAProblem, Scaling
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.geometry.linalg import psd_factor
+from lmnn_sdp.geometry.pair_operator import pair_operator
+from lmnn_sdp.programs.pola import NEGLIGIBLE, POLAProblem, Scaling
 from lmnn_sdp.result import Status
-
-from .monitor import Monitor
 
 # The first hinge penalty, in units of the weight that moves a typical pair by 1, and at most in
 # units of C: fewer rounds against harder subproblems.

@@ -8,11 +8,10 @@ import numpy as np
 from scipy.linalg import eigh
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.linalg import psd_factor
-from lmnn_sdp.problems.pola import NEGLIGIBLE, POLAProblem
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.geometry.linalg import psd_factor
+from lmnn_sdp.programs.pola import NEGLIGIBLE, POLAProblem
 from lmnn_sdp.result import Status
-
-from .monitor import Monitor
 
 # Passes over the pairs when `max_iter` is not given.
 DEFAULT_PASSES = 10

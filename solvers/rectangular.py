@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from lmnn_sdp.linalg import canonical
-from lmnn_sdp.problems.lmnn import LMNNProblem
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.geometry.linalg import canonical
+from lmnn_sdp.losses.lmnn import LMNNProblem
 from lmnn_sdp.result import Status
 
 from .alm import Start, solve_alm
 from .choice import run_solver
-from .monitor import Monitor
 
 
 def solve_rectangular(

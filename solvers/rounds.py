@@ -10,14 +10,14 @@ from collections.abc import Callable
 import numpy as np
 
 from lmnn_sdp._types import Floats
-from lmnn_sdp.linalg import psd_factor
-from lmnn_sdp.problems.lmnn import LMNNProblem
-from lmnn_sdp.problems.restriction import Restriction
-from lmnn_sdp.problems.working_set import PairList, WorkingSet
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.geometry.linalg import psd_factor
+from lmnn_sdp.losses.lmnn import LMNNProblem
+from lmnn_sdp.losses.working_set import PairList, WorkingSet
+from lmnn_sdp.programs.restriction import Restriction
 from lmnn_sdp.result import Status
 
 from .factor import stack_maps
-from .monitor import Monitor
 
 # (restriction, a guess of M, relative accuracy) -> (M, weights), or None on failure.
 RestrictedSolver = Callable[[Restriction, Floats, float], tuple[Floats, Floats] | None]

@@ -14,8 +14,8 @@ import numpy as np
 
 from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats
-from lmnn_sdp.neighbors.pairs import scatter_threads
-from lmnn_sdp.problems.lmnn import LMNNProblem, Survey
+from lmnn_sdp.geometry.pair_algebra import scatter_threads
+from lmnn_sdp.losses.lmnn import LMNNProblem, Survey
 
 
 class SmoothedLoss:

@@ -11,10 +11,9 @@ import numpy as np
 from lmnn_sdp._limits import afford
 from lmnn_sdp._threads import parallel_map, slices
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.linalg import squared_norms
-from lmnn_sdp.problems.lmnn import LMNNProblem
-
-from .monitor import Monitor
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.geometry.linalg import squared_norms
+from lmnn_sdp.losses.lmnn import LMNNProblem
 
 # Rows sampled, and the ranks at which each one's sorted distances are read.
 ANCHORS = 96

@@ -9,13 +9,13 @@ import numpy as np
 
 from lmnn_sdp._limits import afford
 from lmnn_sdp._types import Floats
-from lmnn_sdp.linalg import psd_factor
-from lmnn_sdp.problems.lmnn import LMNNProblem
-from lmnn_sdp.problems.working_set import WorkingSet
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.geometry.linalg import psd_factor
+from lmnn_sdp.losses.lmnn import LMNNProblem
+from lmnn_sdp.losses.working_set import WorkingSet
 from lmnn_sdp.result import Status
 
 from .factor import stack_maps
-from .monitor import Monitor
 from .rounds import moved, weighted
 
 # The paper's schedule: a search every 10 steps; the step grows after a fall, halves after a rise.

@@ -21,7 +21,7 @@ from lmnn_sdp import (
     solve_kernel_lmnn,
     solve_lmnn,
 )
-from lmnn_sdp.solvers.monitor import Monitor
+from lmnn_sdp.core.monitor import Monitor
 
 
 def blobs(n=30, seed=0):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lmnn_sdp
-from lmnn_sdp.neighbors.kernels import kernel
+from lmnn_sdp.geometry.kernels import kernel
 
 # A constant whose bytes are easy to find in the machine code.
 FACTOR = 1234.56789
@@ -93,6 +93,6 @@ print(lanes(), len(lanes.stats.cache_hits))
 
     (lanes, _), again = probe(), probe()
     assert again == [lanes, "1"]
-    with (copy / "neighbors" / "layout.py").open("a") as file:
+    with (copy / "geometry" / "layout.py").open("a") as file:
         file.write("LANES *= 2\n")
     assert probe() == [str(2 * int(lanes)), "0"]

@@ -9,12 +9,13 @@ from pairs_reference import confirm as confirm_pairs
 from sklearn.exceptions import ConvergenceWarning
 
 from lmnn_sdp import solve_lmnn, solve_mmc, solve_multi_metric_lmnn, solve_pola
-from lmnn_sdp.neighbors import kernels
-from lmnn_sdp.problems import lmnn, pair_kernels
-from lmnn_sdp.problems.lmnn import LMNNProblem
-from lmnn_sdp.problems.lmnn_frames import Frames
-from lmnn_sdp.rounding import Rounded
-from lmnn_sdp.solvers.monitor import Monitor
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.geometry import kernels
+from lmnn_sdp.geometry.frame import Frames
+from lmnn_sdp.geometry.rounding import Rounded
+from lmnn_sdp.losses import lmnn
+from lmnn_sdp.losses.lmnn import LMNNProblem
+from lmnn_sdp.programs import mmc_kernels as pair_kernels
 
 X, y = blobs(45)
 LMNNS = [solve_lmnn, solve_multi_metric_lmnn]

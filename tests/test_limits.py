@@ -25,9 +25,9 @@ from lmnn_sdp import (
     solve_multi_metric_lmnn,
     solve_pola,
 )
-from lmnn_sdp.problems import survey
-from lmnn_sdp.problems.lmnn import LMNNProblem
-from lmnn_sdp.solvers import monitor
+from lmnn_sdp.core import monitor
+from lmnn_sdp.losses import lmnn_search as survey
+from lmnn_sdp.losses.lmnn import LMNNProblem
 
 X, y = blobs(45)
 LMNNS = [solve_lmnn, solve_multi_metric_lmnn]

@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 from lmnn_sdp import Interrupted, lmnn_model, solve_lmnn, solve_multi_metric_lmnn
-from lmnn_sdp.solvers.monitor import Monitor
+from lmnn_sdp.core.monitor import Monitor
 
 CERTAIN = ["auto", "alm", "interior-point", "scs", "clarabel"]
 SOLVERS = [*CERTAIN, "subgradient"]

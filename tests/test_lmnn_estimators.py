@@ -25,10 +25,10 @@ from lmnn_sdp import (
     solve_lmnn,
     solve_multi_metric_lmnn,
 )
+from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.estimators._selection import held_out_folds
 from lmnn_sdp.estimators._tuning import is_gain
-from lmnn_sdp.problems.lmnn import LMNNProblem
-from lmnn_sdp.solvers.monitor import Monitor
+from lmnn_sdp.losses.lmnn import LMNNProblem
 
 AS_WRITTEN = {"regularization": 0, "n_passes": 1}
 IRIS, WINE = load_iris(return_X_y=True), load_wine(return_X_y=True)

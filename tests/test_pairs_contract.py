@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 from lmnn_sdp import Interrupted, solve_mmc, solve_pola
-from lmnn_sdp.solvers.monitor import Monitor
+from lmnn_sdp.core.monitor import Monitor
 
 PROGRAMS = {
     "mmc": solve_mmc,

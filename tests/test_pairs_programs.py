@@ -10,11 +10,11 @@ from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 from lmnn_sdp import mmc_model, pola_model, solve_mmc, solve_pola
-from lmnn_sdp.problems import pair_sweep
-from lmnn_sdp.problems.mmc import MMCProblem
-from lmnn_sdp.problems.pair_operator import DifferenceOperator, GramOperator, LaplacianOperator
-from lmnn_sdp.problems.pairs import ClassPairs, ListedPairs
-from lmnn_sdp.problems.pola import POLAProblem
+from lmnn_sdp.geometry.pair_operator import DifferenceOperator, GramOperator, LaplacianOperator
+from lmnn_sdp.programs import mmc_sweep as pair_sweep
+from lmnn_sdp.programs.mmc import MMCProblem
+from lmnn_sdp.programs.pola import POLAProblem
+from lmnn_sdp.programs.similarity import ClassPairs, ListedPairs
 from lmnn_sdp.solvers import pola_online
 
 
@@ -149,7 +149,7 @@ AT_SCALE = """
 import numpy as np, re, sys
 from lmnn_sdp import solve_mmc, solve_pola
 from lmnn_sdp.experiments.datasets import load_split
-from lmnn_sdp.problems.pairs import ClassPairs
+from lmnn_sdp.programs.similarity import ClassPairs
 X, y = load_split("letters")[:2]
 pairs = ClassPairs(np.unique(y, return_inverse=True)[1]).sample(50_000, np.random.RandomState(0))
 print(solve_mmc(X[:5000], y[:5000]).status, solve_pola(X, **pairs._asdict()).status)

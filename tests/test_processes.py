@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from lmnn_sdp import knn_predict, solve_lmnn, solve_multi_metric_lmnn
 from lmnn_sdp._threads import single_threaded_blas
-from lmnn_sdp.solvers.monitor import Monitor
+from lmnn_sdp.core.monitor import Monitor
 
 # Large enough for the compiled kernels and the thread pool.
 X, y = blobs(2000, d=6, classes=4)
@@ -126,7 +126,7 @@ def refuse(*args, **kwargs): raise PermissionError("read-only")
 tempfile.TemporaryFile = refuse
 X = np.random.default_rng(0).normal(size=(1500, 3))
 print(lmnn_sdp.solve_lmnn(X, X[:, 0] > 0).status)
-from lmnn_sdp.neighbors.kernels import collect
+from lmnn_sdp.geometry.kernels import collect
 print(collect.stats.cache_path)
 """
     assert python(code).communicate()[0].split() == ["optimal", "None"]

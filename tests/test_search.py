@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from lmnn_reference import blobs, confirm, nearest_of_class
 
 from lmnn_sdp import Status, solve_lmnn, solve_multi_metric_lmnn
-from lmnn_sdp.neighbors import layout
-from lmnn_sdp.neighbors.impostors import pairs_within
-from lmnn_sdp.neighbors.targets import find_targets
-from lmnn_sdp.problems import lmnn as problem_module
+from lmnn_sdp.geometry import layout
+from lmnn_sdp.geometry.impostors import pairs_within
+from lmnn_sdp.geometry.targets import find_targets
+from lmnn_sdp.losses import lmnn as problem_module
 from lmnn_sdp.solvers import choice
 
 

@@ -21,10 +21,10 @@ from lmnn_sdp import (
     solve_multi_metric_lmnn,
     solve_pola,
 )
-from lmnn_sdp.problems import lmnn
-from lmnn_sdp.problems.mmc import MMCProblem
-from lmnn_sdp.problems.pairs import ClassPairs
-from lmnn_sdp.rounding import Centred
+from lmnn_sdp.geometry.rounding import Centred
+from lmnn_sdp.losses import lmnn
+from lmnn_sdp.programs.mmc import MMCProblem
+from lmnn_sdp.programs.similarity import ClassPairs
 
 pytestmark = pytest.mark.filterwarnings("ignore:X's row", "ignore:The optimum is 0")
 

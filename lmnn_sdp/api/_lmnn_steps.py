@@ -20,17 +20,17 @@ from lmnn_sdp._validation import (
     check_training_rows,
     warn_of_small_classes,
 )
-from lmnn_sdp.linalg import canonical, triangle, widest_columns
-from lmnn_sdp.neighbors.impostors import SEARCHES
-from lmnn_sdp.neighbors.rows import Rows
-from lmnn_sdp.neighbors.targets import targets_of
-from lmnn_sdp.problems.lmnn import LMNNProblem, Proof
+from lmnn_sdp.core.monitor import Answer, Monitor
+from lmnn_sdp.geometry.impostors import SEARCHES
+from lmnn_sdp.geometry.linalg import canonical, triangle, widest_columns
+from lmnn_sdp.geometry.rounding import Rounded
+from lmnn_sdp.geometry.rows import Rows
+from lmnn_sdp.geometry.targets import targets_of
+from lmnn_sdp.losses.lmnn import LMNNProblem, Proof
 from lmnn_sdp.result import LMNNResult, Result
-from lmnn_sdp.rounding import Rounded
 from lmnn_sdp.solvers.alm import Start
 from lmnn_sdp.solvers.choice import check_size
 from lmnn_sdp.solvers.factor import stack_maps
-from lmnn_sdp.solvers.monitor import Answer, Monitor
 
 R = TypeVar("R", bound=Result)
 
@@ -72,7 +72,7 @@ class Inputs:
             if client is None:
                 yield rows
             else:
-                from lmnn_sdp.neighbors.cluster import spread_over
+                from lmnn_sdp.geometry.cluster import spread_over
 
                 with spread_over(rows, client):
                     yield rows

@@ -19,9 +19,9 @@ from lmnn_sdp._validation import (
     derived_from,
     warn_of_small_classes,
 )
-from lmnn_sdp.neighbors.rows import Rows
-from lmnn_sdp.neighbors.targets import find_targets
-from lmnn_sdp.problems.kernel import (
+from lmnn_sdp.geometry.rows import Rows
+from lmnn_sdp.geometry.targets import find_targets
+from lmnn_sdp.programs.kernel import (
     Kernel,
     KernelResult,
     fit_in_time,
@@ -36,7 +36,7 @@ from ._lmnn_steps import Inputs
 from .lmnn import solve_lmnn
 
 if TYPE_CHECKING:
-    from lmnn_sdp.problems.lmnn_model import LMNNModel
+    from lmnn_sdp.programs.models import LMNNModel
 
 
 @within_memory
@@ -168,7 +168,7 @@ def kernel_lmnn_model(
     >>> print(round(model.problem().solve(solver="CLARABEL"), 3))
     1.667
     """
-    from lmnn_sdp.problems.lmnn_model import full_model
+    from lmnn_sdp.programs.models import full_model
 
     K = check_features(K)
     with derived_from(None):

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from lmnn_sdp._limits import within_memory
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_integer
-from lmnn_sdp.problems.lmnn import LMNNProblem
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.losses.lmnn import LMNNProblem
 from lmnn_sdp.result import LMNNResult, Result
 from lmnn_sdp.solvers.choice import check_full_size, check_solver, run_solver
-from lmnn_sdp.solvers.monitor import Monitor
 from lmnn_sdp.solvers.rectangular import solve_rectangular
 
 from ._lmnn_steps import Inputs, check_warm_start, checked, prepare, warm, warn_if_memorised

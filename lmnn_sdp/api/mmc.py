@@ -13,15 +13,15 @@ from lmnn_sdp._limits import within_memory
 from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_real, check_training_rows
-from lmnn_sdp.problems.mmc import MMCModel, MMCProblem, build_model
-from lmnn_sdp.problems.pair_sweep import sweep_work
-from lmnn_sdp.problems.pairs import check_not_pairs, read_pairs
+from lmnn_sdp.core.monitor import Answer, Monitor
+from lmnn_sdp.geometry.rounding import Rounded
+from lmnn_sdp.programs.mmc import MMCModel, MMCProblem, build_model
+from lmnn_sdp.programs.mmc_sweep import sweep_work
+from lmnn_sdp.programs.similarity import check_not_pairs, read_pairs
 from lmnn_sdp.result import Result, Status
-from lmnn_sdp.rounding import Rounded
 from lmnn_sdp.solvers import mmc_power, pairs_conic
-from lmnn_sdp.solvers.monitor import Answer, Monitor
 
-from ._pairs import PairResult, check_model_size, check_solver, pair_fields, starting_map
+from ._similarity_steps import PairResult, check_model_size, check_solver, pair_fields, starting_map
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._validation import check_real
-from lmnn_sdp.neighbors.rows import Rows
-from lmnn_sdp.problems.lmnn_model import LMNNModel, full_model
-from lmnn_sdp.problems.pull import Pull
+from lmnn_sdp.geometry.rows import Rows
+from lmnn_sdp.losses.pull import Pull
+from lmnn_sdp.programs.models import LMNNModel, full_model
 from lmnn_sdp.solvers.choice import check_full_size
 
 from ._lmnn_steps import Inputs

@@ -13,10 +13,10 @@ from lmnn_sdp._limits import OutOfTime, within_memory
 from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Ints
 from lmnn_sdp._validation import check_integer, check_real, encode_labels
-from lmnn_sdp.problems.lmnn import LMNNProblem
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.losses.lmnn import LMNNProblem
 from lmnn_sdp.result import MultiMetricResult, Result
 from lmnn_sdp.solvers.choice import check_full_size, check_solver, run_solver
-from lmnn_sdp.solvers.monitor import Monitor
 
 from ._lmnn_steps import Inputs, check_warm_start, checked, prepare, warm, warn_if_memorised
 

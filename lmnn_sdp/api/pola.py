@@ -13,14 +13,14 @@ from lmnn_sdp._limits import within_memory
 from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_real, check_training_rows
-from lmnn_sdp.linalg import canonical
-from lmnn_sdp.problems.pairs import Pairs, check_not_pairs, read_pairs
-from lmnn_sdp.problems.pola import POLAModel, POLAProblem, build_model
+from lmnn_sdp.core.monitor import Answer, Monitor
+from lmnn_sdp.geometry.linalg import canonical
+from lmnn_sdp.programs.pola import POLAModel, POLAProblem, build_model
+from lmnn_sdp.programs.similarity import Pairs, check_not_pairs, read_pairs
 from lmnn_sdp.result import Result, Status
 from lmnn_sdp.solvers import pairs_conic, pola_alm, pola_online
-from lmnn_sdp.solvers.monitor import Answer, Monitor
 
-from ._pairs import PairResult, check_model_size, check_solver, pair_fields, starting_map
+from ._similarity_steps import PairResult, check_model_size, check_solver, pair_fields, starting_map
 
 _OWN_SOLVERS = ("alm", "online")
 # The bound holds fourth powers of the differences.

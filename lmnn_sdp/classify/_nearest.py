@@ -5,7 +5,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.linalg import squared_norms
+from lmnn_sdp.geometry.linalg import squared_norms
 
 SEARCHES = ("auto", "ball-tree", "brute")
 # A tree prunes well only in few dimensions, and needs enough rows to repay building it.

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_features, check_integer, check_real, encode_labels
-from lmnn_sdp.linalg import squared_norms
+from lmnn_sdp.geometry.linalg import squared_norms
 
 from ._reference import Reference
 
@@ -71,7 +71,7 @@ def energy_predict(
     >>> energy_predict(X, y, [[2], [4]], n_neighbors=1).tolist()
     ['a', 'b']
     """
-    from lmnn_sdp.neighbors.targets import find_targets
+    from lmnn_sdp.geometry.targets import find_targets
 
     reference = Reference(X_train, L, partition, search)
     n, d = reference.X.shape
@@ -178,7 +178,7 @@ def _hinges(
     A: Floats, perimeters: Floats, labels_a: Ints, B: Floats, labels_b: Ints
 ) -> tuple[Floats, Floats]:
     """Sums of [perimeters[a, j] - |a - b|^2]+ over pairs of unlike labels: by a, and by b."""
-    from lmnn_sdp.neighbors.impostors import pairs_within
+    from lmnn_sdp.geometry.impostors import pairs_within
 
     by_a, by_b = np.zeros(len(A)), np.zeros(len(B))
     radii = perimeters.max(axis=1, initial=0.0)

@@ -10,7 +10,7 @@ from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_classes
 from lmnn_sdp.api._lmnn_steps import _check_targets
 from lmnn_sdp.estimators._base import leading_components
-from lmnn_sdp.problems.pairs import check_pairs
+from lmnn_sdp.programs.similarity import check_pairs
 from lmnn_sdp.result import LMNNResult, Status, _relative_gap
 
 from ._data import Data

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmnn_sdp._tables.columns import ColumnOptions, choose_columns, extract, match_columns
-from lmnn_sdp._tables.read import ReadOptions, read_table
-from lmnn_sdp._tables.table import Schema, Table, from_arrays
 from lmnn_sdp._types import Floats
 from lmnn_sdp.experiments import datasets
+from lmnn_sdp.io.tables.columns import ColumnOptions, choose_columns, extract, match_columns
+from lmnn_sdp.io.tables.read import ReadOptions, read_table
+from lmnn_sdp.io.tables.table import Schema, Table, from_arrays
 
 
 @dataclass(frozen=True)

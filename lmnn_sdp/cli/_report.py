@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lmnn_sdp._atomic import atomic_path
-from lmnn_sdp._tables.table import some
+from lmnn_sdp.io.tables.table import some
 from lmnn_sdp.plotting import plot_convergence, plot_embedding, plot_feature_weights
 
 from ._data import Data

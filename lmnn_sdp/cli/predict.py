@@ -30,8 +30,8 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
-    from lmnn_sdp._tables.table import as_text
-    from lmnn_sdp._tables.write import check_table_suffix, write_table
+    from lmnn_sdp.io.tables.table import as_text
+    from lmnn_sdp.io.tables.write import check_table_suffix, write_table
 
     from ._data import read_matching
     from ._model import Model

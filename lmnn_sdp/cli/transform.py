@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
     import numpy as np
     import pandas as pd
 
-    from lmnn_sdp._tables.write import check_table_suffix, write_table
+    from lmnn_sdp.io.tables.write import check_table_suffix, write_table
 
     from ._data import read_matching
     from ._model import Model

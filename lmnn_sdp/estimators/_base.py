@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_classes, check_features, check_integer
-from lmnn_sdp.linalg import canonical, squared_norms
+from lmnn_sdp.geometry.linalg import canonical, squared_norms
 
 
 class MetricEstimator(BaseEstimator):

@@ -22,7 +22,7 @@ from lmnn_sdp._validation import (
 from lmnn_sdp.classify import energy_predict, knn_predict
 from lmnn_sdp.classify._nearest import SEARCHES
 from lmnn_sdp.classify.energy import TEST_TARGETS
-from lmnn_sdp.linalg import column_spread
+from lmnn_sdp.geometry.linalg import column_spread
 from lmnn_sdp.result import Interrupted, LMNNResult
 
 from ._base import MetricEstimator

@@ -9,7 +9,7 @@ import numpy as np
 
 import lmnn_sdp
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.neighbors.targets import find_targets
+from lmnn_sdp.geometry.targets import find_targets
 from lmnn_sdp.result import Interrupted, LMNNResult
 
 from ._selection import quiet_trials

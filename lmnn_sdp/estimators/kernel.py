@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import derived_from
-from lmnn_sdp.problems.kernel import Kernel, KernelResult, fit_in_time, hurried, target_space
+from lmnn_sdp.programs.kernel import Kernel, KernelResult, fit_in_time, hurried, target_space
 from lmnn_sdp.result import Interrupted
 
 from ._base import MetricTransformer, leading_components

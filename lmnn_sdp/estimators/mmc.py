@@ -14,10 +14,10 @@ from lmnn_sdp._limits import OutOfTime, time_limit
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_width
 from lmnn_sdp.api.mmc import MMCResult, solve_mmc
-from lmnn_sdp.problems.mmc import MMCProblem, UnboundedError
-from lmnn_sdp.problems.pairs import Pairs
+from lmnn_sdp.programs.mmc import MMCProblem, UnboundedError
+from lmnn_sdp.programs.similarity import Pairs
 
-from ._pairs import PairLearner, as_arguments, choose_on_pairs
+from ._pair_learner import PairLearner, as_arguments, choose_on_pairs
 from ._selection import Clock
 
 # What "auto" tries besides 0; the first is the fallback. More values cost one solve a fold each.

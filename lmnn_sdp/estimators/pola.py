@@ -12,12 +12,18 @@ from sklearn.utils import check_random_state
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_integer, check_real, check_width, encode_labels
 from lmnn_sdp.api.pola import POLAResult, solve_pola
-from lmnn_sdp.linalg import psd_factor, triangle
-from lmnn_sdp.problems.pairs import ClassPairs, ListedPairs, Pairs, check_not_pairs, check_pairs
-from lmnn_sdp.problems.pola import NEGLIGIBLE
+from lmnn_sdp.geometry.linalg import psd_factor, triangle
+from lmnn_sdp.programs.pola import NEGLIGIBLE
+from lmnn_sdp.programs.similarity import (
+    ClassPairs,
+    ListedPairs,
+    Pairs,
+    check_not_pairs,
+    check_pairs,
+)
 from lmnn_sdp.solvers import pola_online
 
-from ._pairs import PairLearner, as_arguments, choose_on_pairs
+from ._pair_learner import PairLearner, as_arguments, choose_on_pairs
 from ._selection import Clock
 
 # "auto" tries this many values of C, in units of 1 / (squared distance)², from the first to the

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_real, check_training_rows, check_width, encode_labels
-from lmnn_sdp.linalg import column_spread
-from lmnn_sdp.problems.scatter import ClassScatter
-from lmnn_sdp.problems.whitening import whiten
-from lmnn_sdp.rounding import Centred
+from lmnn_sdp.geometry.linalg import column_spread
+from lmnn_sdp.geometry.rounding import Centred
+from lmnn_sdp.geometry.scatter import ClassScatter
+from lmnn_sdp.geometry.whitening import whiten
 
 from ._base import MetricTransformer
 from ._selection import choose

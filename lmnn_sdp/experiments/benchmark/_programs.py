@@ -8,17 +8,17 @@ import joblib
 import numpy as np
 
 import lmnn_sdp
+from lmnn_sdp.geometry.layout import worth_compiling
+from lmnn_sdp.geometry.pair_operator import LaplacianOperator
+from lmnn_sdp.geometry.targets import find_targets
+from lmnn_sdp.losses.lmnn import LMNNProblem
+from lmnn_sdp.programs.kernel import fit_kernel_map, target_space
+from lmnn_sdp.programs.mmc import MMCProblem
+from lmnn_sdp.programs.pola import POLAProblem
+from lmnn_sdp.programs.similarity import ClassPairs, ListedPairs
 
 from ..._types import Floats, Ints
 from ..._validation import check_integer
-from ...neighbors.layout import worth_compiling
-from ...neighbors.targets import find_targets
-from ...problems.kernel import fit_kernel_map, target_space
-from ...problems.lmnn import LMNNProblem
-from ...problems.mmc import MMCProblem
-from ...problems.pair_operator import LaplacianOperator
-from ...problems.pairs import ClassPairs, ListedPairs
-from ...problems.pola import POLAProblem
 from ._data import Data, gaussian_classes
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..._tables.write import write_table
+from lmnn_sdp.io.tables.write import write_table
+
 from ._store import Row
 
 _MEASURES = ["objective", "lower_bound", "gap", "time", "memory_mb", "test_error"]

@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from sklearn.neighbors import BallTree, NearestNeighbors
 
 import lmnn_sdp
+from lmnn_sdp.geometry.impostors import pairs_within
+from lmnn_sdp.geometry.linalg import squared_norms
+from lmnn_sdp.geometry.targets import find_targets
 
 from ..._atomic import atomic_path
-from ...linalg import squared_norms
-from ...neighbors.impostors import pairs_within
-from ...neighbors.targets import find_targets
 from ..datasets import Split, _mapped, _principal_components, load_split
 from ._style import BLUE, GREEN, GREY, ORANGE, canvas
 from ._trial import knn_error, subsample

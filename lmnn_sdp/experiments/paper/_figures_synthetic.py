@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import lmnn_sdp
+from lmnn_sdp.geometry.linalg import squared_norms
 
 from ..._types import Floats, Ints
 from ...classify import knn_predict
-from ...linalg import squared_norms
 from ._baselines import nca_map
 from ._style import BLUE, COLOURS, GREEN, GREY, MARKERS, ORANGE, RED, bare, canvas, ellipse
 from ._trial import percent_wrong

@@ -12,11 +12,11 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import train_test_split
 
 import lmnn_sdp
+from lmnn_sdp.geometry.targets import find_targets
 
 from ..._types import Floats, Ints
 from ...classify import knn_predict
 from ...estimators._selection import soft_errors
-from ...neighbors.targets import find_targets
 from ...result import LMNNResult
 from ..datasets import Split, _mapped, _reduced, load_split
 

@@ -1,0 +1,254 @@
+"""The clock, the best answer so far, the history, the progress display and Ctrl-C."""
+
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from lmnn_sdp._limits import GRACE_SECONDS, OutOfTime, seconds_for, time_limit
+from lmnn_sdp._validation import check_integer, check_real
+from lmnn_sdp.geometry.rounding import Rounded
+from lmnn_sdp.result import Interrupted, Record, Result, Status, _relative_gap
+
+R = TypeVar("R", bound=Result)
+
+# Seconds before `verbose=None` shows progress: quick fits stay silent.
+QUIET_SECONDS = 2.0
+# Seconds of the last check that may fall after `max_time`.
+CHECK_SECONDS = 1.0
+# A solver that stalls while rounding takes this share of `tol` has stalled on that.
+ROUNDING_SHARE = 0.1
+
+_ADVICE = {
+    Status.MAX_ITER: "reached max_iter",
+    Status.MAX_TIME: "reached max_time",
+    Status.STALLED: "can make no more progress",
+    Status.MEMORY_BUDGET: "has more active constraints than its memory budget holds, and stopped",
+    Status.PRECISION: "met the limit of what float64 can prove for these data",
+}
+
+
+@dataclass(frozen=True)
+class Answer(Generic[R]):
+    """The two numbers, recomputed from the very map and dual that `build` puts in the result.
+
+    `build` is handed every field of `Result` but `L` and `dual`.
+    """
+
+    objective: Rounded
+    lower_bound: Rounded
+    build: Callable[..., R]
+
+
+class Monitor:
+    """Solvers offer points with their values; the monitor alone grants "optimal", after a check.
+
+    The best primal point and the best dual point are kept apart, and may come from different
+    iterations. Solvers must not change a point after offering it.
+    """
+
+    def __init__(
+        self, tol: float, max_iter: int | None, max_time: float | None, verbose: bool | None
+    ) -> None:
+        self.tol = check_real("tol", tol, 0, ends="()")
+        self.max_iter = np.inf if max_iter is None else check_integer("max_iter", max_iter, 0)
+        self.max_time = (
+            np.inf if max_time is None else check_real("max_time", max_time, 0, ends="[]")
+        )
+        self.verbose = verbose
+        self.solver = ""
+        self.objective, self.lower_bound = np.inf, -np.inf
+        self.primal: Any = None
+        self.dual: Any = None
+        self.history: list[Record] = []
+        self._started = time.perf_counter()
+        self._bar: Any = None
+        self._check: Callable[[Any, Any], Answer[Any]] | None = None
+        self._answer: Answer[Any] | None = None
+        self._shortfall = 0.0
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._started
+
+    @property
+    def time_left(self) -> float:
+        return self.max_time - self.elapsed
+
+    @property
+    def search_seconds(self) -> float:
+        """How long a search may take. One may just overrun, and the first somewhat more."""
+        overrun = GRACE_SECONDS if self.primal is None else min(0.05 * self.max_time, GRACE_SECONDS)
+        return self.time_left + overrun
+
+    @property
+    def gap(self) -> float:
+        return np.inf if self.primal is None else _relative_gap(self.objective, self.lower_bound)
+
+    @property
+    def done(self) -> bool:
+        """Whether to stop. The first record is the start, and does not count as an iteration."""
+        return self._limit() is not None
+
+    def stage(self, tol: float, max_iter: float = np.inf, share: float = 0.5) -> "Monitor":
+        """A silent monitor for a preliminary problem, with a `share` of the time. No check runs."""
+        stage = Monitor(tol, None, None, False)
+        stage.max_iter, left = min(max_iter, self.max_iter), self.time_left
+        stage.max_time = min(share * left, left)  # an overrun is not shared out
+        return stage
+
+    def reserve(self, work: float) -> None:
+        """Stop early enough for a last check of that many operations."""
+        if self.max_time < np.inf:
+            self.max_time -= max(seconds_for(work) - CHECK_SECONDS, 0)
+
+    def offer_primal(self, objective: float, primal: Any) -> None:
+        if objective < self.objective:
+            self.objective, self.primal, self._answer = float(objective), primal, None
+
+    def offer_dual(self, lower_bound: float, dual: Any) -> None:
+        if lower_bound > self.lower_bound:
+            self.lower_bound, self.dual, self._answer = float(lower_bound), dual, None
+
+    def record(self) -> None:
+        """End an iteration."""
+        row = Record(len(self.history), self.elapsed, self.objective, self.lower_bound, self.gap)
+        self.history.append(row)
+        if self.verbose:
+            self._print_row(row)
+        elif self.verbose is None and row.time > QUIET_SECONDS:
+            self._show_progress(row)
+
+    def run(
+        self,
+        solver: str,
+        solve: Callable[[], Status | None],
+        check: Callable[[Any, Any], Answer[R]],
+    ) -> R:
+        """Run `solve`, which may return why it gave up, then make the result.
+
+        `check(primal, dual)` judges the best points. Either is None if time ran out before one.
+        """
+        self.solver, self._check = solver, check
+        try:
+            result: R = self._result(self._why_it_stops(solve))
+        except KeyboardInterrupt:
+            if self.primal is None or self.lower_bound == -np.inf:
+                raise
+            raise Interrupted(self._result(Status.INTERRUPTED)) from None
+        finally:
+            if self._bar is not None:
+                self._bar.close()
+        if result.status in _ADVICE:
+            from sklearn.exceptions import ConvergenceWarning
+
+            warnings.warn(
+                f"Solver {solver!r} {_ADVICE[result.status]} at gap {result.gap:.2g}, above "
+                f"tol={self.tol:g}. The result is the best metric found.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        return result
+
+    def _why_it_stops(self, solve: Callable[[], Status | None]) -> Status:
+        try:
+            with time_limit(lambda: self.time_left):
+                reason = solve()
+        except OutOfTime:
+            return Status.MAX_TIME
+        except MemoryError:
+            if self.primal is None:
+                raise
+            return Status.MEMORY_BUDGET
+        return self._limit() or reason or Status.STALLED
+
+    def _limit(self) -> Status | None:
+        if self.gap <= self.tol and self._check is not None:
+            self._checked()
+        if self.gap <= self.tol:
+            return Status.OPTIMAL
+        # Further steps help only if the check took away less than all of `tol`.
+        if self._shortfall >= self.tol:
+            return Status.PRECISION
+        if len(self.history) > self.max_iter:
+            return Status.MAX_ITER
+        return Status.MAX_TIME if self.time_left <= 0 else None
+
+    def _checked(self) -> Answer[Any]:
+        """Replace the offered values by those that the best points really have."""
+        if self._answer is None:
+            assert self._check is not None
+            claimed = self.gap
+            with time_limit(lambda: np.inf):
+                answer = self._check(self.primal, self.dual)
+            objective, bound = answer.objective.value, answer.lower_bound.value
+            if not bound <= objective:
+                raise RuntimeError(
+                    f"Internal error: the lower bound {bound:.10g} lies above the objective "
+                    f"{objective:.10g}, so nothing is proved. Please report this."
+                )
+            self.objective, self.lower_bound, self._answer = objective, bound, answer
+            if claimed <= self.tol:
+                self._shortfall = min(self.gap - claimed, self._rounding(answer))
+        return self._answer
+
+    def _rounding(self, answer: Answer[Any]) -> float:
+        """The part of the gap that is an allowance for rounding."""
+        allowance = answer.objective.allowance + answer.lower_bound.allowance
+        return allowance / max(abs(answer.objective.value), 1.0)
+
+    def _result(self, status: Status) -> Any:
+        answer = self._checked()
+        gap = _relative_gap(self.objective, self.lower_bound)
+        if gap <= self.tol:
+            status = Status.OPTIMAL
+        elif status is Status.STALLED and self._rounding(answer) > ROUNDING_SHARE * self.tol:
+            status = Status.PRECISION
+        return answer.build(
+            objective=self.objective,
+            lower_bound=self.lower_bound,
+            status=status,
+            solver=self.solver,
+            tol=self.tol,
+            time=self.elapsed,
+            history=self._checked_history(),
+        )
+
+    def _checked_history(self) -> tuple[Record, ...]:
+        """It ends at the checked values, and claims nothing better on the way."""
+        rows = self.history.copy() or [Record(0, self.elapsed, 0, 0, 0)]
+        if rows[-1].gap > self.gap:  # the last gain came later
+            rows[-1] = rows[-1]._replace(time=self.elapsed)
+        objective, bound = self.objective, self.lower_bound
+        checked: list[Record] = []
+        for row in reversed(rows):
+            if checked:
+                objective, bound = max(objective, row.objective), min(bound, row.lower_bound)
+            gap = _relative_gap(objective, bound) if objective < np.inf else np.inf
+            checked.append(Record(row.iteration, row.time, objective, bound, gap))
+        return tuple(reversed(checked))
+
+    def _print_row(self, row: Record) -> None:
+        if row.iteration == 0:
+            print(f"{'iter':>5} {'time':>8} {'objective':>16} {'lower bound':>16} {'gap':>9}")
+        print(
+            f"{row.iteration:5d} {row.time:8.2f} {row.objective:16.9g} {row.lower_bound:16.9g} "
+            f"{row.gap:9.2e}",
+            flush=True,
+        )
+
+    def _show_progress(self, row: Record) -> None:
+        if self._bar is None:
+            if not ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
+                return
+            from tqdm import tqdm
+
+            self._bar = tqdm(bar_format="{desc}", leave=False)
+        self._bar.set_description_str(
+            f"{self.solver}: {row.time:.0f} s, objective {row.objective:.6g}, "
+            f"gap {row.gap:.1e} (tol {self.tol:g})"
+        )

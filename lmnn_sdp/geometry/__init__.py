@@ -1,0 +1,1 @@
+"""Whitened frames, sums over pairs, exact searches, and their compiled kernels."""

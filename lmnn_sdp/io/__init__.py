@@ -1,0 +1,1 @@
+"""Saved models, SDPA files, and users' tables."""

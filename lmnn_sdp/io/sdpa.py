@@ -1,0 +1,146 @@
+"""LMNN in the sparse SDPA format, which most SDP solvers read.
+
+The format states   minimise c'x   subject to   sum_v x_v F_v - F_0 PSD.   Here x holds the upper
+triangle of each metric, row by row, then one slack xi_t a triplet, and c'x is the LMNN objective:
+
+    blocks 1 to parts      M                          PSD
+    next block, diagonal   <A_t, M> + xi_t - 1        >= 0
+    last block, diagonal   xi_t                       >= 0
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._atomic import atomic_path, check_writable
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import check_real
+from lmnn_sdp.api._lmnn_steps import Inputs
+from lmnn_sdp.api.multi_metric import check_partition
+from lmnn_sdp.geometry.rows import Rows
+from lmnn_sdp.losses.lmnn import LMNNProblem
+
+# Lines in a file, at about 35 bytes each: room for large problems against a disk filled by mistake.
+_MAX_ENTRIES = 50_000_000
+
+
+def export_sdpa(
+    X: ArrayLike,
+    y: ArrayLike,
+    path: str | os.PathLike[str],
+    *,
+    n_neighbors: int = 3,
+    mu: float = 0.5,
+    regularization: float = 0.0,
+    targets: ArrayLike | None = None,
+    partition: str | int | ArrayLike | None = None,
+    pooling: float = 0.0,
+    triplets: ArrayLike | None = None,
+) -> Ints:
+    """Write an LMNN program as a sparse SDPA file (``.dat-s``), with M in the units of X.
+
+    Parameters
+    ----------
+    X, y, n_neighbors, mu, regularization, targets, partition, pooling
+        As for `solve_lmnn` and `solve_multi_metric_lmnn`.
+    path : str or path
+    triplets : array-like of shape (m, 3), optional
+        Write only these (row, target, impostor) constraints. With a result's ``dual.triplets``,
+        the file's optimum lies between that result's lower bound and objective.
+
+    Returns
+    -------
+    ndarray of shape (m, 3)
+        The triplets, in the order of the file's slacks.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> X, y = [[0, 0], [0, 2], [1, 1], [1, 3]], [0, 0, 1, 1]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     export_sdpa(X, y, pathlib.Path(folder, "tiny.dat-s"), n_neighbors=1).shape
+    (8, 3)
+    """
+    check_writable(path)
+    inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
+    X, codes = inputs.X, inputs.codes
+    parts = np.zeros(len(X), int) if partition is None else check_partition(inputs, partition, 0)
+    pooling = check_real("pooling", pooling, 0, 1, "[]")
+    if triplets is None:
+        sizes = np.bincount(codes)
+        _check_size(int(sizes * np.minimum(inputs.k, sizes - 1) @ (len(X) - sizes)), X, parts)
+    chosen = inputs.targets(Rows(X, codes))
+    problem = LMNNProblem(X, codes, chosen, inputs.mu, inputs.regularization, parts, pooling)
+    if triplets is None:
+        listed = _every_triplet(codes, chosen)
+    else:
+        listed = _checked(np.asarray(triplets), problem)
+        _check_size(len(listed), X, parts)
+    with atomic_path(path) as scratch, scratch.open("w", encoding="ascii", newline="\n") as file:
+        file.writelines(_lines(X, parts, problem.pull_term.matrices(), inputs.mu, listed))
+    return listed
+
+
+def _check_size(n_triplets: int, X: Floats, parts: Ints) -> None:
+    d = X.shape[1]
+    entries = n_triplets * (d * (d + 1) // 2 * (2 if parts.any() else 1) + 3)
+    if entries > _MAX_ENTRIES:
+        raise ValueError(
+            f"{n_triplets:,} triplets in {d} dimensions make {entries:,} entries, above the limit "
+            f"of {_MAX_ENTRIES:,}. Take fewer rows or features, or only the triplets of a proof "
+            "(triplets=result.dual.triplets, or --active)."
+        )
+
+
+def _every_triplet(codes: Ints, targets: Ints) -> Ints:
+    blocks = []
+    for code in range(codes.max() + 1):
+        rows, slots = np.nonzero((targets >= 0) & (codes == code)[:, None])
+        pairs, others = np.stack([rows, targets[rows, slots]], 1), np.flatnonzero(codes != code)
+        blocks.append(np.column_stack([pairs.repeat(len(others), 0), np.tile(others, len(pairs))]))
+    return np.vstack(blocks)
+
+
+def _checked(triplets: np.ndarray, problem: LMNNProblem) -> Ints:
+    if triplets.shape[1:] != (3,) or len(triplets) == 0 or triplets.dtype.kind not in "iu":
+        raise ValueError(
+            "triplets must be one or more rows of three row indices, "
+            f"not {triplets.dtype} of shape {triplets.shape}."
+        )
+    problem.check_triplets(triplets)
+    return triplets
+
+
+def _lines(X: Floats, parts: Ints, P: Floats, mu: float, triplets: Ints) -> Iterator[str]:
+    (n_parts, d, _), m = P.shape, len(triplets)
+    rows, columns = np.triu_indices(d)
+    # An entry above the diagonal stands for two entries of M.
+    counts = np.where(rows == columns, 1.0, 2.0)
+    costs = (P[:, rows, columns] * counts).ravel().tolist()
+    margins, slacks = n_parts + 1, n_parts + 2
+    yield f'"LMNN: {len(X)} rows, {d} features, {m} triplets\n{len(costs) + m}\n{slacks}\n'
+    yield " ".join(map(str, [d] * n_parts + [-m, -m])) + "\n"
+    yield " ".join(map(repr, costs + [mu] * m)) + "\n"
+    yield from (f"0 {margins} {t} {t} 1\n" for t in range(1, m + 1))
+
+    i, j, l = triplets.T
+    near, far = (X[i] - X[j]).T.copy(), (X[i] - X[l]).T.copy()
+    for v, (part, (a, b, count)) in enumerate(
+        product(range(n_parts), zip(rows, columns, counts, strict=True)), 1
+    ):
+        yield f"{v} {part + 1} {a + 1} {b + 1} 1\n"
+        pushed, pulled = (
+            far[a] * far[b] * (parts[l] == part),
+            near[a] * near[b] * (parts[j] == part),
+        )
+        leads = count * (pushed - pulled)
+        held = np.flatnonzero(leads)
+        for t, lead in zip((held + 1).tolist(), leads[held].tolist(), strict=True):
+            yield f"{v} {margins} {t} {t} {lead!r}\n"
+    for t in range(1, m + 1):
+        yield f"{len(costs) + t} {margins} {t} {t} 1\n{len(costs) + t} {slacks} {t} {t} 1\n"

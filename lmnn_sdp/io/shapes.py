@@ -1,0 +1,164 @@
+"""The shapes and types that the arrays of a model file must have."""
+
+import math
+import zipfile
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from lmnn_sdp.result import LMNNResult, Result
+
+# Deflate cannot pack more bytes than this into one.
+_BEST_COMPRESSION = 1032
+_KINDS = {"f": "real numbers", "iu": "integers", "OU": "text"}
+
+
+class WrongArray(Exception):
+    """The message is a clause that names the array."""
+
+
+def check_archive(archive: zipfile.ZipFile, file_size: int) -> None:
+    """NumPy allocates what an array declares before it reads a byte of it."""
+    npy = np.lib.format
+    for member in archive.infolist():
+        with archive.open(member) as file:
+            if not file.peek(6).startswith(npy.MAGIC_PREFIX):  # type: ignore[attr-defined]
+                continue
+            first = npy.read_magic(file) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+                file
+            )
+        # An axis of length 0, or items of no size, would hide any other length.
+        declared = math.prod(abs(length) or 1 for length in shape) * (dtype.itemsize or 1)
+        held = member.file_size if math.prod(shape) else math.inf
+        if declared > min(held, _BEST_COMPRESSION * file_size):
+            name = member.filename.removesuffix(".npy")
+            raise WrongArray(
+                f"{name} declares the absurd shape {shape}, which the file cannot hold"
+            )
+
+
+def check_history(table: np.ndarray) -> np.ndarray:
+    _Arrays(None).check("history", "f", "any 5", table)
+    return table
+
+
+def check_model(model: Any, training: dict[str, Any] | None) -> None:
+    """The arrays of a result or an estimator, and of its training record, must fit together."""
+    arrays = _Arrays(model)
+    if isinstance(model, Result):
+        _check_result(arrays, model, "")
+        # Ctrl-C while settings are being chosen leaves a result on some of the training rows.
+        arrays.sizes.pop("rows", None)
+    else:
+        _check_estimator(arrays, model)
+    if training is not None:
+        arrays.check("training.X", "f", "rows features", training["X"])
+        arrays.check("training.y", None, "rows", training["y"])
+        arrays.check("training.rows", "iu", "rows", training["rows"])
+        arrays.check(
+            "training.columns", "iu", "features", np.array(training["columns"]["features"])
+        )
+
+
+def _check_estimator(arrays: "_Arrays", model: Any) -> None:
+    arrays.sizes["features"] = model.n_features_in_
+    columns = "features"
+    if hasattr(model, "result_") or type(model).__name__ not in ("POLA", "RCA"):
+        columns = _check_result(arrays, model.result_, "result_.")
+    parts = "parts " if "parts" in arrays.sizes else ""
+    arrays.check("components_", "f", f"{parts}outputs {columns}")
+    for name, kinds, axes in (
+        ("feature_names_in_", "OU", "features"),
+        ("scale_", "f", "features"),
+        ("L_", "f", "any features"),
+    ):
+        if hasattr(model, name):
+            arrays.check(name, kinds, axes)
+    if hasattr(model, "predict"):
+        arrays.check("X_fit_", "f", "rows features")
+        arrays.check("classes_", None, "classes")
+        arrays.check("codes_", "iu", "rows", below="classes")
+
+
+def _check_result(arrays: "_Arrays", result: Any, prefix: str) -> str:
+    """Returns the name of the axis that L acts on."""
+
+    def check(name: str, kinds: str, axes: str, **limits: Any) -> None:
+        arrays.check(prefix + name, kinds, axes, **limits)
+
+    for name in (
+        "objective",
+        "lower_bound",
+        "tol",
+        "mu",
+        "regularization",
+        "pooling",
+        "threshold",
+        "C",
+    ):
+        if hasattr(result, name):
+            check(name, "f", "")
+    columns, has_parts = "features", hasattr(result, "partition")
+    if hasattr(result, "kernel"):
+        columns = "coordinates"
+        if arrays.sizes.setdefault("features", result.n_features) != result.n_features:
+            raise WrongArray(f"{prefix}n_features is not the estimator's n_features_in_")
+        if result.kernel == "precomputed":
+            check("landmarks", "iu", "landmarks", below="features")
+        else:
+            check("landmarks", "f", "landmarks features")
+        check("basis", "f", "landmarks coordinates")
+    check("L", "f", f"{'parts ' * has_parts}rank {columns}")
+    if isinstance(result, LMNNResult):
+        check("targets", "iu", "rows neighbours", below="rows", least=-1)
+        check("dual.triplets", "iu", "triplets 3")
+        check("dual.weights", "f", "triplets")
+        if has_parts:
+            check("partition", "iu", "rows", below="parts")
+        if result.scale is not None:
+            check("scale", "f", columns)
+    else:
+        check("dual", "f", "any" if hasattr(result, "threshold") else "any features")
+        if result.similar is not None or result.dissimilar is not None:
+            check("similar", "iu", "any 2")
+            check("dissimilar", "iu", "any 2")
+    return columns
+
+
+class _Arrays:
+    """An axis takes its length from the first array that names it. "any" has no fixed length."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.sizes = model, {"2": 2, "3": 3, "5": 5}
+
+    def check(
+        self,
+        name: str,
+        kinds: str | None,
+        axes: str,
+        value: Any = None,
+        below: str | None = None,
+        least: int = 0,
+    ) -> None:
+        value = attrgetter(name)(self.model) if value is None else value
+        names = axes.split()
+        if not names and isinstance(value, int | float):
+            return
+        if not names or not isinstance(value, np.ndarray):
+            wanted = "an array" if names else "a number"
+            raise WrongArray(f"{name} is a {type(value).__name__}, not {wanted}")
+        # Whole numbers are real numbers too.
+        if kinds and value.dtype.kind not in kinds.replace("f", "fiu"):
+            raise WrongArray(f"{name} has the type {value.dtype}, but must hold {_KINDS[kinds]}")
+        self.sizes.pop("any", None)
+        wanted = ", ".join(str(self.sizes.get(axis, axis)) for axis in names)
+        if value.ndim != len(names) or any(
+            self.sizes.setdefault(axis, length) != length
+            or (length == 0 and axis not in ("any", "rank", "outputs", "triplets"))
+            for axis, length in zip(names, value.shape, strict=True)
+        ):
+            raise WrongArray(f"{name} has the shape {value.shape}, not ({wanted})")
+        if below and not least <= value.min() <= value.max() < self.sizes[below]:
+            raise WrongArray(f"{name} points outside the {self.sizes[below]} {below}")

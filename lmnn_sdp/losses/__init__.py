@@ -1,0 +1,1 @@
+"""Each loss: its value over all terms, and the minorant that dual weights give."""

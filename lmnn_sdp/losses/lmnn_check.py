@@ -1,0 +1,152 @@
+"""LMNN's two numbers once more, in plain NumPy and with a bound on their rounding.
+
+Nothing here runs a compiled kernel. The search supplies only the list of pairs to look at, and
+is itself compared with brute force on a sample of rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.geometry.frame import Frames
+from lmnn_sdp.geometry.linalg import squared_norms
+from lmnn_sdp.geometry.rounding import Rounded, gamma
+from lmnn_sdp.geometry.rows import Rows
+from lmnn_sdp.geometry.scatter import Scatter, scatter_error
+
+from .lmnn_search import SUMMED_ERROR, Crowd, Query
+from .pull import Pull
+
+# Rows whose impostors are counted by brute force, and the distances formed at once.
+SAMPLE_ROWS, SAMPLE_ENTRIES = 16, 50_000
+# A relative difference between the search and NumPy that is not rounding.
+AGREEMENT = 1e-6
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a search saw. `pairs` are all those within reach, or None if they were too many."""
+
+    query: Query
+    hinge: float
+    counts: Ints
+    pairs: Scatter | None
+
+
+def checked_objective(
+    rows: Rows, targets: Ints, pull: Pull, maps: Floats, found: Found, drift: float
+) -> Rounded:
+    """Never below the loss of `maps`. The search's own maps put no row farther off than `drift`."""
+    query, none = found.query, np.zeros(0, np.intp)
+    far = Scatter(none, none) if found.pairs is None else found.pairs
+    owners = np.flatnonzero(query.reach > 0)
+    sample = owners[:: 1 + len(owners) // SAMPLE_ROWS]
+    near, distances = np.empty((2, len(pull.pairs))), np.empty((2, len(far)))
+    pulled, counts, worst = np.zeros(2), np.zeros((2, len(sample))), 0.0
+    for part, L in enumerate(maps):
+        members = query.parts == part
+        own = slice(None) if len(maps) == 1 else members[far.b]
+        pulls, mapped = pull.scatter(part), members.copy()
+        mapped[sample] = mapped[far.a[own]] = mapped[pulls.a] = mapped[pulls.b] = True
+        Z, errors = np.empty((len(rows), len(L))), np.zeros(len(rows))
+        used = slice(None) if mapped.all() else mapped
+        Z[used], errors[used] = rows.centred.times_with_errors(L.T, used)
+        distances[:, own] = Scatter(far.a[own], far.b[own]).distances_with_errors(Z, errors)
+        measured = pulls.distances_with_errors(Z, errors)
+        for values, own_values in zip(near, measured, strict=True):
+            values[members[pull.pairs.b]] = own_values[members[pulls.b]]
+        pulled += measured @ pulls.weights
+        pulled += pull.ridges[part] * np.sum(L**2) * np.array([1, gamma(sum(L.shape) + len(rows))])
+        counts += _count_directly(Z, errors + drift, rows.labels, members, sample, query.reach)
+        worst = max(worst, errors.max() + drift)
+
+    margins, room = np.full(targets.shape, -np.inf), np.zeros(targets.shape)
+    margins[targets >= 0], room[targets >= 0] = 1 + near[0], near[1] + gamma(0) * (1 + near[0])
+    # How far the search's value of a slack can lie from ours, by row.
+    apart = 10 * worst * (np.sqrt(query.reach.clip(0)) + worst)
+    apart += gamma(3 * maps.shape[1]) * query.reach.clip(0)
+    unseen = targets.shape[1] * float(found.counts @ apart) + gamma(len(rows)) * found.hinge
+    hinge, most = found.hinge, found.hinge + unseen
+    if found.pairs is not None:
+        nearest = distances[0] - distances[1]
+        active = np.flatnonzero(nearest < (margins + room).max(axis=1).take(far.a))
+        hinge = _hinge(margins, far.a[active], distances[0, active])
+        most = _hinge(margins + room, far.a[active], nearest[active])
+
+    mine, theirs = margins[targets >= 0], query.margins.T[targets >= 0]
+    if not (
+        (np.abs(mine - theirs) <= AGREEMENT * mine + apart[pull.pairs.a]).all()
+        and abs(hinge - found.hinge) <= AGREEMENT * (1 + hinge) + unseen
+        and (counts[0] <= found.counts[sample]).all()
+        and (counts[1] >= found.counts[sample]).all()
+    ):
+        raise RuntimeError(
+            "Internal error: the search for impostors disagrees with plain NumPy, so nothing is "
+            "proved. Reinstall lmnn-sdp and Numba; if this persists, please report it."
+        )
+    value = pulled[0] + query.mu * hinge
+    most = (pulled.sum() + query.mu * most) * (1 + gamma(len(pull.pairs)))
+    return Rounded(float(most), float(most - value))
+
+
+def checked_bound(
+    frames: Frames,
+    targets: Ints,
+    parts: Ints,
+    i: Ints,
+    l: Ints,
+    weights: Floats,
+    crowd: Crowd | None,
+) -> Rounded:
+    """Never above what `weights` (pairs, k) on the pairs (i, l) prove, together with `crowd`'s."""
+    (n, k), held = targets.shape, frames.held(i, l)
+    if not held.all():
+        weights = weights * held[:, None]
+    totals = np.column_stack([np.bincount(i, slot, n) for slot in weights.T]).astype(np.float64)
+    pulled = np.flatnonzero(totals)
+    near = pulled // k, targets.take(pulled), totals.take(pulled)
+    far = i, l, weights @ np.ones(k)
+    G = np.zeros((len(frames.W), *frames.W.shape[2:] * 2)) if crowd is None else crowd.gram.copy()
+    errors = [0.0] * len(G)
+    for part, frame in enumerate(frames.each):
+        Z, row_errors = frame.coordinates()
+        for sign, (a, b, summed) in ((1, far), (-1, near)):
+            own = slice(None) if len(G) == 1 else parts[b] == part
+            pairs = Scatter(a[own], b[own], summed[own])
+            matrix = pairs.matrix(Z)
+            G[part, : frame.width, : frame.width] += sign * matrix
+            # A pair's weight is itself a sum, over at most all rows.
+            trace = np.trace(matrix)
+            errors[part] += pairs.error(Z, row_errors, trace) + gamma(n) * trace
+        if crowd is not None:
+            size, worst = crowd.sizes[part], frame.coordinates(tolerance=SUMMED_ERROR)[1].max()
+            errors[part] += scatter_error(3 * n, size, 8 * crowd.weight * worst**2)
+    return frames.bound(totals.sum() + (crowd.weight if crowd else 0.0), G, errors)
+
+
+def _hinge(margins: Floats, anchors: Ints, distances: Floats) -> float:
+    slots = np.ascontiguousarray(margins.T)
+    return float(sum(np.maximum(slot.take(anchors) - distances, 0).sum() for slot in slots))
+
+
+def _count_directly(
+    Z: Floats, errors: Floats, labels: Ints, members: np.ndarray, sample: Ints, reach: Floats
+) -> Floats:
+    """For each row of the sample, the least and the most `members` that lie within its reach."""
+    counts, A, radii = np.zeros((2, len(sample))), Z[sample], reach[sample, None]
+    own_norms, indices = squared_norms(A)[:, None], np.flatnonzero(members)
+    for block in np.array_split(indices, 1 + len(indices) * len(sample) // SAMPLE_ENTRIES):
+        B = Z[block]
+        norms, worst = squared_norms(B), 4 * (errors[sample, None] + errors[block].max())
+        excess = A @ (-2 * B.T)
+        excess += norms
+        excess += own_norms - radii
+        # A row near the sampled one has nearly its norm.
+        room = AGREEMENT * radii + 8 * gamma(Z.shape[1]) * own_norms
+        room += worst * (np.sqrt(radii) + worst)
+        i, l = np.divmod(np.flatnonzero(excess < room), len(block))
+        other = labels[sample[i]] != labels[block[l]]
+        counts[0] += np.bincount(i, other & (excess[i, l] < -room[i, 0]), len(sample))
+        counts[1] += np.bincount(i, other, len(sample))
+    return counts

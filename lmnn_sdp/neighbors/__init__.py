@@ -1,1 +1,0 @@
-"""Exact searches for targets and impostors. Private."""

@@ -1,1 +1,0 @@
-"""One file a program: its objective, its bound and its cvxpy model."""

@@ -1,0 +1,209 @@
+"""MMC (Xing, Ng, Jordan & Russell, 2002).
+
+With C_p = (x_a - x_b)(x_a - x_b)' for a pair p = (a, b), and D_p = <C_p, M>:
+
+    maximise    f(M) = Σ_dissimilar √D_p
+    subject to  <S, M> <= 1,  M ⪰ 0
+
+S = Σ_similar C_p, plus `regularization` times its mean diagonal entry times I. Results minimise,
+so they report -f.
+
+For any s_p > 0, Cauchy-Schwarz gives f(M)² <= (Σ s_p) <H, M> with H = Σ C_p / s_p, and <H, M> is at
+most λ, the largest eigenvalue of H relative to S. So the optimum is at most √(λ Σ s_p), which is
+tight when s_p = √D_p at the optimum. The dual is therefore stored as one more linear map K, with
+s_p = |K (x_a - x_b)| raised to a tiny floor. For diagonal M, only the diagonals of H and S count.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lmnn_sdp._limits import afford, check_memory
+from lmnn_sdp._types import Floats
+from lmnn_sdp.geometry.linalg import canonical, squared_norms
+from lmnn_sdp.geometry.rounding import Centred, Rounded, gamma
+from lmnn_sdp.geometry.scatter import Scatter, scatter_error
+from lmnn_sdp.geometry.whitening import Whitening, whiten
+
+from .mmc_sweep import Sweep, check_kernel, sweep
+from .similarity import ListedPairs, Pairs, differences, outer_products, pair_distances
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+# Arrays the size of the metric, or of the rows, that a solve holds.
+COPIES = 10
+# Rows of L below this share of the largest move no squared distance beyond rounding.
+NEGLIGIBLE = 1e-8
+
+
+class UnboundedError(ValueError):
+    """No metric is best, since some direction can be stretched at no cost."""
+
+
+class Evaluation(NamedTuple):
+    """What one whitened map proves. `gain` is H / f, which is 1 on the range of an optimal M."""
+
+    objective: float
+    lower_bound: float
+    gain: Floats
+
+
+class MMCProblem:
+    """The program on rows X. Solvers work in `whitened`, the coordinates in which S = I."""
+
+    def __init__(
+        self, X: Floats, pairs: Pairs, diagonal: bool = False, regularization: float = 0.0
+    ) -> None:
+        self.rows, self.pairs, self.diagonal = Centred(X), pairs, diagonal
+        self.X, self._similar = self.rows.values, pairs.scatter(similar_only=True)
+        listed = isinstance(pairs, ListedPairs)
+        if not (pair_distances(X, pairs.listed().dissimilar) if listed else self.X).any():
+            raise ValueError("Every dissimilar pair joins two equal rows: no metric can part them.")
+        if not (trace := self._similar.diagonal(X).sum()):
+            raise UnboundedError(
+                "MMC is unbounded: every similar pair joins two equal rows, so nothing limits the "
+                "metric, whatever the regularization."
+            )
+        self._ridge = regularization * trace / X.shape[1]
+
+    @cached_property
+    def frame(self) -> Whitening:
+        """Raises `UnboundedError` if dissimilar pairs differ where S does not charge."""
+        n, d = self.X.shape
+        entries = COPIES * (d if self.diagonal else min(n, d)) * max(n, d)
+        check_memory(entries, f"MMC on {n:,} x {d:,}", "Reduce the features, for example by PCA.")
+        frame = whiten(self.rows, self._similar, self._ridge, diagonal=self.diagonal)
+        apart = frame.resolved and frame.free.size > 0
+        if apart and isinstance(self.pairs, ListedPairs):
+            distances = pair_distances(frame.free_coordinates(), self.pairs.dissimilar)
+            apart = (np.sqrt(distances) > frame.noise[self.pairs.dissimilar].sum(axis=1)).any()
+        if apart or frame.width == 0:
+            raise UnboundedError(
+                "MMC is unbounded: dissimilar pairs differ in a direction in which no similar pair "
+                "does, as with more features than rows, or a column that is constant within each "
+                "class. Raise regularization, for example to 0.1."
+            )
+        return frame
+
+    @property
+    def whitened(self) -> Floats:
+        return self.frame.coordinates()[0]
+
+    @property
+    def S(self) -> Floats:
+        return self._similar.matrix(self.rows.X) + self._ridge * np.eye(self.X.shape[1])
+
+    def objective(self, L: Floats) -> float:
+        """-f at L'L, once that is scaled to <S, M> = 1. L is in the units of X."""
+        if self.diagonal and (np.count_nonzero(L, axis=1) > 1).any():
+            raise ValueError("The program is diagonal, but a row of L mixes features.")
+        return self.checked(L, None)[0].value
+
+    def lower_bound(self, dual: Floats) -> float:
+        """The bound that the map `dual`, in the units of X, proves."""
+        return self._checked_bound(sweep(self.whitened, self.rows.times(dual.T), self.pairs)).value
+
+    def checked(self, L: Floats, dual: Floats | None) -> tuple[Rounded, Rounded]:
+        """The objective and the bound, for maps in X's units. One pass serves if `dual` is L."""
+        Z, errors = self.rows.times_with_errors(L.T)
+        check_kernel(Z, self.pairs)
+        sums = sweep(self.whitened if dual is L else Z[:, :0], Z, self.pairs)
+        # Distances from inner products round at the scale of the rows, and most near the floor.
+        lost = (
+            4 * gamma(len(L)) * sums.degrees @ squared_norms(Z)
+            + gamma(self._depth) * sums.floored_sum
+        )
+        lost += abs(sums.floored_sum - sums.distance_sum) + 2 * self.pairs.counts[1] * errors.max()
+        size, room = self._size(L, Z, errors)
+        plain = sums.distance_sum / np.sqrt(size) if size > 0 else 0.0
+        safe = max(sums.distance_sum - lost, 0.0) / np.sqrt(size + room) if size > 0 else 0.0
+        objective = Rounded(-float(safe), float(plain - safe))
+        if dual is None:
+            return objective, Rounded(-np.inf)
+        if dual is not L:
+            sums = sweep(self.whitened, self.rows.times(dual.T), self.pairs)
+        return objective, self._checked_bound(sums)
+
+    def evaluate(self, K: Floats) -> Evaluation:
+        """Both values from one pass, for a whitened map of unit Frobenius norm."""
+        afford(K.shape[1] ** 2 * (2 * len(self.X) + 8 * K.shape[1]))
+        sums = sweep(self.whitened, self.whitened @ K.T, self.pairs)
+        H = np.diag(np.diag(sums.H)) if self.diagonal else sums.H
+        bound = -np.sqrt(sums.floored_sum * self._largest(sums)[0])
+        return Evaluation(-sums.distance_sum, bound, H / sums.floored_sum)
+
+    def to_whitened(self, L: Floats) -> Floats:
+        """The whitened map that gives the distances of L; if diagonal, of its diagonal."""
+        if self.diagonal:
+            return np.diag(np.sqrt(squared_norms(L.T)) @ self.frame.inverse)
+        return L @ self.frame.inverse
+
+    def to_original(self, K: Floats) -> Floats:
+        """A whitened map in the units of X, with rows in falling order of output variance."""
+        if self.diagonal:
+            weights = self.frame.W @ np.sqrt(squared_norms(K.T))
+            order = np.argsort(-weights * self.X.std(axis=0), kind="stable")
+            L = np.diag(weights)[order[weights[order] > 0]]
+        else:
+            _, sizes, axes = np.linalg.svd(K, full_matrices=False)
+            kept = sizes > NEGLIGIBLE * sizes[0]
+            L = canonical(sizes[kept, None] * axes[kept] @ self.frame.W.T, self.X)
+        return L / np.sqrt(self._size(L, *self.rows.times_with_errors(L.T))[0])
+
+    @property
+    def _depth(self) -> int:
+        """The longest chain of operations behind a sum in a sweep."""
+        if isinstance(self.pairs, ListedPairs):
+            return Scatter(*self.pairs.dissimilar.T).depth(self.X[:, :1]) + len(self.X)
+        return 2 * len(self.X)
+
+    def _size(self, L: Floats, Z: Floats, errors: Floats) -> tuple[float, float]:
+        """<S, L'L> and a bound on its error."""
+        size, charge = self._similar.diagonal(Z).sum(), self._ridge * np.sum(L**2)
+        room = gamma(self._similar.depth(self.X) + 2 * sum(L.shape)) * (size + charge)
+        return size + charge, self._similar.error(Z, errors, size) + room
+
+    def _largest(self, sums: Sweep, error: float | None = None) -> tuple[float, float]:
+        return self.frame.largest(np.diag(sums.H) if self.diagonal else sums.H, error)
+
+    def _checked_bound(self, sums: Sweep) -> Rounded:
+        X, errors = self.frame.coordinates()
+        # H is summed from products of rows, which cancel down to their differences.
+        size, moved = 2 * sums.degrees @ squared_norms(X), 2 * sums.degrees @ errors**2
+        error = scatter_error(2 * self._depth, float(size), float(moved))
+        plain, safe = (np.sqrt(sums.floored_sum * top) for top in self._largest(sums, error))
+        safe *= 1 + gamma(self._depth)
+        return Rounded(-float(safe), float(safe - plain))
+
+
+@dataclass(frozen=True, eq=False)
+class MMCModel:
+    """MMC in cvxpy: minimise `loss`, which is -f(M), subject to `constraints`."""
+
+    M: "cp.Expression"
+    loss: "cp.Expression"
+    constraints: "list[cp.Constraint]"
+
+    def problem(self) -> "cp.Problem":
+        import cvxpy as cp
+
+        return cp.Problem(cp.Minimize(self.loss), self.constraints)
+
+
+def build_model(X: Floats, pairs: Pairs, S: Floats, diagonal: bool) -> MMCModel:
+    import cvxpy as cp
+
+    V, d = differences(X, pairs.listed().dissimilar), X.shape[1]
+    # √0 is constant, and a cone with no interior would only trouble the solver.
+    V = V[V.any(axis=1)]
+    M: cp.Expression
+    if diagonal:
+        weights = cp.Variable(d, name="weights")
+        M, cone, distances = cp.diag(weights), weights >= 0, V**2 @ weights
+    else:
+        M = cp.Variable((d, d), symmetric=True, name="M")
+        cone, distances = M >> 0, outer_products(V) @ cp.vec(M, order="C")
+    return MMCModel(M, -cp.sum(cp.sqrt(distances)), [cp.sum(cp.multiply(S, M)) <= 1, cone])

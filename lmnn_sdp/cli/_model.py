@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from lmnn_sdp import storage
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.classify import knn_predict
+from lmnn_sdp.io import storage
 from lmnn_sdp.io.tables.libsvm import implied_first_indices
 from lmnn_sdp.io.tables.table import Schema
 from lmnn_sdp.result import Result

@@ -164,6 +164,7 @@ def test_saved_runs_are_reused_until_something_changes(solver_file, tmp_path):
         file.write("# edited\n")
     assert calls((2 * SMALL.X, SMALL.y), settings={"mu": 0.6}) == 6
     assert list(read_runs(tmp_path / "out")["n"]) == [20, 36]
+    assert (tmp_path / "out/solvers.jsonl").read_text().count("\n") == 2
 
 
 def test_the_command_on_a_users_file(solver_file, tmp_path, capsys):

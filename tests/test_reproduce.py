@@ -163,12 +163,12 @@ def test_the_published_table_is_full_and_is_what_the_default_command_asks_for(tm
     assert len(table) == len(NAMES) * len(METHODS)
     for cell in table.itertuples():
         assert cell.splits == _table._split_count(cell.dataset, cell.method, None)
-    pd.testing.assert_frame_equal(table, _table._errors(_runs.read(PUBLISHED / "runs.csv")))
+    pd.testing.assert_frame_equal(table, _table._errors(_runs.FILE.read(PUBLISHED / "runs.csv")))
 
 
 def test_published_runs_come_out_again(tmp_path):
     reproduce(["wine"], ["pca", "rca", "lmnn"], splits=2, folder=tmp_path, progress=False)
-    fresh, published = (_runs.read(folder / "runs.csv") for folder in (tmp_path, PUBLISHED))
+    fresh, published = (_runs.FILE.read(folder / "runs.csv") for folder in (tmp_path, PUBLISHED))
     both = fresh.merge(published, on=_runs.KEY)
     assert len(both) == 6
     # Two metrics within the gap of each other may disagree on one of the 53 test rows.

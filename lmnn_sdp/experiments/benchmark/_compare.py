@@ -18,7 +18,7 @@ from ._peers import PEERS
 from ._programs import PROGRAMS, Problem
 from ._report import as_frame
 from ._runner import RAN_OUT, Runner, default_threads
-from ._store import Row, read_rows
+from ._store import FILE, Row
 
 ROWS = (200, 2000, 20000)
 FEATURES = (8, 24, 64)
@@ -113,7 +113,7 @@ def compare_solvers(
 
 def read_runs(folder: str | os.PathLike[str]) -> pd.DataFrame:
     """Every run that `compare_solvers` has saved in `folder`, in the form that it returns."""
-    return as_frame(read_rows(Path(folder, "solvers.jsonl")))
+    return as_frame(FILE.read(Path(folder, "solvers.jsonl")).values())
 
 
 def check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:

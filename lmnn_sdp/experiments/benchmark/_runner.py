@@ -4,17 +4,19 @@ import os
 import sys
 from collections.abc import Collection
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 
 import joblib
 
+from ..._atomic import atomic_path
 from ..._validation import check_integer, check_real
 from ...result import Status
+from .._run_file import append
 from ._entrants import SWEEP, Entrant
 from ._process import FAILED, OUT_OF_MEMORY, OUT_OF_TIME, Outcome, run_isolated
 from ._programs import Problem
 from ._scoring import score
-from ._store import Row, Store
+from ._store import FILE, Row
 
 SKIPPED, MEASURED = "skipped", "measured"
 RAN_OUT = (OUT_OF_TIME, OUT_OF_MEMORY, Status.MAX_TIME, Status.MEMORY_BUDGET)
@@ -38,8 +40,8 @@ class Runner:
         self.memory_limit = check_real("memory_limit", memory_limit, 0, ends="()")
         self.threads = check_integer("threads", threads, 1)
         self.redo, self.progress = redo, progress
-        self.store = Store(path)
-        self.stop = Event()
+        self.path, self.rows = path, {} if path is None else FILE.resume(path)
+        self.stop, self._saving = Event(), Lock()
 
     def run(
         self, problem: Problem, entrant: Entrant, tol: float, time_limit: float, skip: str = ""
@@ -59,19 +61,30 @@ class Runner:
             problem=problem.fingerprint,
             method=entrant.method,
         )
-        saved = self.store.rows.get(row.key)
+        saved = self.rows.get(row.key)
         if saved is not None and self._answers(saved, row):
             return saved
         if skip:
             row.status, row.note = SKIPPED, skip
         else:
             self._measure(row, problem, entrant)
-        self.store.add(row)
+        self._save(row)
         if self.progress and not skip:
             took = "" if row.time is None else f", {row.time:.3g} s"
             line = f"{row.program} on {row.data} ({n} x {d}), {row.solver}: {row.status}{took}\n"
             sys.stderr.write(line)
         return row
+
+    def _save(self, row: Row) -> None:
+        with self._saving:
+            repeated = row.key in self.rows
+            self.rows[row.key] = row
+            if self.path is not None and repeated:
+                # The file keeps one line for each key, however often a run is made again.
+                with atomic_path(self.path) as scratch:
+                    scratch.write_text("".join(each.line for each in self.rows.values()))
+            elif self.path is not None:
+                append(self.path, row.line)
 
     def _answers(self, saved: Row, wanted: Row) -> bool:
         """Whether a saved run says what the wanted one would."""

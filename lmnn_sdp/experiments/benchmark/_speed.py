@@ -187,5 +187,5 @@ def run_speed(
             findings = list(CASES[case](suite))
         except FileNotFoundError as error:
             findings = [("not run", str(error))]
-        report.add(case, findings, runner.store.rows.values())
+        report.add(case, findings, runner.rows.values())
     return report.text(cases, suite.rows)

@@ -1,11 +1,11 @@
-"""The saved runs of one suite: a JSON Lines file, replaced whole after every run."""
+"""The saved runs of one suite, as JSON Lines."""
 
 import json
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from threading import Lock
 
-from ..._atomic import atomic_path, check_writable
+from .._run_file import RunFile
+
+Key = tuple[str, str, int, int, str, float]
 
 
 @dataclass(kw_only=True)
@@ -38,34 +38,18 @@ class Row:
     history: list[tuple[float, float, float | None]] = field(default_factory=list)
 
     @property
-    def key(self) -> tuple[str, str, int, int, str, float]:
+    def key(self) -> Key:
         return self.program, self.data, self.n, self.d, self.solver, self.tol
 
-
-class Store:
-    """The rows of the file at `path`, one for each key; with no path, nothing is saved."""
-
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
-        self.rows = {}
-        self._lock = Lock()
-        if path is not None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            check_writable(path)
-            if path.exists():
-                self.rows = {row.key: row for row in read_rows(path)}
-
-    def add(self, row: Row) -> None:
-        with self._lock:
-            self.rows[row.key] = row
-            if self.path is not None:
-                lines = (json.dumps(asdict(self.rows[key])) + "\n" for key in sorted(self.rows))
-                with atomic_path(self.path) as scratch:
-                    scratch.write_text("".join(lines), encoding="utf-8")
+    @property
+    def line(self) -> str:
+        return json.dumps(asdict(self)) + "\n"
 
 
-def read_rows(path: Path) -> list[Row]:
-    try:
-        return [Row(**json.loads(line)) for line in path.read_text(encoding="utf-8").splitlines()]
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a file of benchmark runs: {error}") from error
+def _parse(text: str) -> dict[Key, Row]:
+    """By key, in order; a run that was made again replaces the earlier one."""
+    rows = (Row(**json.loads(line)) for line in text.splitlines())
+    return {row.key: row for row in sorted(rows, key=lambda row: row.key)}
+
+
+FILE = RunFile("benchmark", _parse, lead='{"program"')

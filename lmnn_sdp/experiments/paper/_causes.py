@@ -133,7 +133,7 @@ def find_causes(datasets: Sequence[str] | None, folder: Path, progress: bool) ->
     chosen = [experiment for experiment in EXPERIMENTS if experiment.dataset in datasets]
     wanted = [(each.dataset, each.name, split) for each in chosen for split in range(each.splits)]
     path = folder.resolve() / "causes_runs.csv"
-    _runs.prepare(path)
+    _runs.FILE.resume(path)
     run_missing(wanted, {each.name: each.method for each in chosen}, path, 1, progress)
     table = _summary(folder)
     with atomic_path(folder / "causes.csv") as scratch:
@@ -143,9 +143,9 @@ def find_causes(datasets: Sequence[str] | None, folder: Path, progress: bool) ->
 
 def _summary(folder: Path) -> pd.DataFrame:
     """`unchanged` is the cell's own error on the same splits, where the folder has those runs."""
-    runs = _runs.read(folder / "causes_runs.csv")
-    has_table = (folder / "runs.csv").exists()
-    table = (_runs.read(folder / "runs.csv") if has_table else runs[:0]).set_index(_runs.KEY).error
+    runs = _runs.FILE.read(folder / "causes_runs.csv")
+    path = folder / "runs.csv"
+    table = (_runs.FILE.read(path) if path.exists() else runs[:0]).set_index(_runs.KEY).error
     rows = []
     for each in EXPERIMENTS:
         if len(cell := runs[runs.method == each.name]):

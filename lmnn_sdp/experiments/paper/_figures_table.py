@@ -23,7 +23,7 @@ BARS = {
 def _saved(folder: Path) -> pd.DataFrame:
     if not (folder / "runs.csv").exists():
         raise FileNotFoundError(f"{folder} holds no runs.csv: run 'lmnn-sdp reproduce' first.")
-    return _runs.read(folder / "runs.csv")
+    return _runs.FILE.read(folder / "runs.csv")
 
 
 def error_bars(folder: Path) -> Figure:

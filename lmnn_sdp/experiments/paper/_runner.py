@@ -9,6 +9,7 @@ from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from ...estimators._selection import quiet_trials
+from .._run_file import append
 from . import _runs
 from ._trial import Outcome, Trial
 
@@ -22,7 +23,7 @@ def run_missing(
     jobs: int,
     progress: bool,
 ) -> None:
-    saved = _runs.keys(_runs.read(path))
+    saved = set(_runs.FILE.read(path)[_runs.KEY].itertuples(index=False, name=None))
     missing = [key for key in wanted if key not in saved]
     # Split 0 of every data set comes first, so that a stopped run has the fullest table.
     trials: dict[tuple[str, int], dict[str, Method]] = {}
@@ -33,15 +34,13 @@ def run_missing(
     done = len(wanted) - len(missing)
     with tqdm(total=len(wanted), initial=done, unit="run", disable=not progress) as bar:
         for count, unsaved in parallel(tasks):
-            for run in unsaved:
-                _runs.append(path, run)
+            for line in unsaved:
+                append(path, line)
             bar.update(count)
 
 
-def run_trial(
-    trial: Trial, methods: Mapping[str, Method], path: Path
-) -> tuple[int, list[_runs.Run]]:
-    """The number of runs made, and those that a worker with no sight of `path` could not save."""
+def run_trial(trial: Trial, methods: Mapping[str, Method], path: Path) -> tuple[int, list[str]]:
+    """The number of runs made, and the lines that a worker with no sight of `path` kept back."""
     unsaved = []
     for name, method in methods.items():
         start = process_time()
@@ -57,7 +56,7 @@ def run_trial(
             "settings": " ".join(f"{key}={value}" for key, value in outcome.settings.items()),
         }
         if path.exists():
-            _runs.append(path, run)
+            append(path, _runs.line(run))
         else:
-            unsaved.append(run)
+            unsaved.append(_runs.line(run))
     return len(methods), unsaved

@@ -2,12 +2,11 @@
 
 import csv
 import io
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-Run = dict[str, Any]
+from .._run_file import RunFile
 
 KEY = ["dataset", "method", "split"]
 COLUMNS = [
@@ -17,45 +16,19 @@ COLUMNS = [
 ]
 
 
-def _line(values: list[Any]) -> str:
+def line(run: dict[str, Any]) -> str:
     text = io.StringIO()
+    values = (run[column] for column in COLUMNS)
     cells = [f"{value:.5g}" if isinstance(value, float) else value for value in values]
     csv.writer(text, lineterminator="\n").writerow(cells)
     return text.getvalue()
 
 
-def _whole_lines(path: Path) -> str:
-    """A run that was killed as it wrote leaves a last line with no end."""
-    text = path.read_text(encoding="utf-8")
-    return text[: text.rfind("\n") + 1]
-
-
-def prepare(path: Path) -> None:
-    """Make `path` ready for appending."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.exists() and path.stat().st_size:
-        read(path)
-        with path.open("r+b") as file:
-            file.truncate(file.read().rfind(b"\n") + 1)
-    else:
-        path.write_text(_line(COLUMNS), encoding="utf-8")
-
-
-def append(path: Path, run: Run) -> None:
-    """One short write in append mode, so that parallel workers do not mix their lines."""
-    with path.open("a", encoding="utf-8") as file:
-        file.write(_line([run[column] for column in COLUMNS]))
-
-
-def read(path: Path) -> pd.DataFrame:
-    text = _whole_lines(path)
-    if not text.startswith(_line(COLUMNS)):
-        raise ValueError(f"{path} is not a file of saved runs: choose another folder.")
+def _parse(text: str) -> pd.DataFrame:
     return pd.read_csv(io.StringIO(text)).drop_duplicates(KEY, keep="last")
 
 
-def keys(runs: pd.DataFrame) -> set[tuple[str, str, int]]:
-    return set(runs[KEY].itertuples(index=False, name=None))
+FILE = RunFile("saved", _parse, header=",".join(COLUMNS) + "\n")
 
 
 def summary(cell: pd.DataFrame) -> tuple[float, float, int]:

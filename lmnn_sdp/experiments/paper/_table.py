@@ -103,12 +103,12 @@ def reproduce(
         for split in range(_split_count(dataset, method, splits))
     ]
     path = Path(folder).resolve() / "runs.csv"
-    _runs.prepare(path)
+    _runs.FILE.resume(path)
     try:
         run_missing(wanted, _METHODS, path, jobs, progress)
     finally:
         _write_tables(path)
-    runs = _runs.read(path)
+    runs = _runs.FILE.read(path)
     return _errors(runs[pd.MultiIndex.from_frame(runs[_runs.KEY]).isin(wanted)])
 
 
@@ -185,7 +185,7 @@ def _costs(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _write_tables(path: Path) -> None:
-    runs = _runs.read(path)
+    runs = _runs.FILE.read(path)
     for name, table in ("table1.csv", _errors(runs)), ("table1_costs.csv", _costs(runs)):
         with atomic_path(path.with_name(name)) as scratch:
             table.to_csv(scratch, index=False)

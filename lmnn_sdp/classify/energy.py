@@ -151,13 +151,11 @@ class _Energy:
         reference = self.reference
         for part, members in reference.parts() if len(queries) else ():
             train, test = reference.project(reference.X, part), reference.project(queries, part)
-            own += _hinges(test, self.margin + reach, labels, train[members], self.codes[members])[
-                0
-            ]
+            rivals = train[members], self.codes[members]
+            own += _hinges(test, self.margin + reach, labels, *rivals)[0]
             home = homes == part
-            intrusion[home] = _hinges(train, self.perimeters, self.codes, test[home], labels[home])[
-                1
-            ]
+            intruders = test[home], labels[home]
+            intrusion[home] = _hinges(train, self.perimeters, self.codes, *intruders)[1]
         pull = np.maximum(reach, 0).sum(axis=1)
         return ((1 - self.mu) * pull + self.mu * own) * self.scale[labels] + self.mu * intrusion
 

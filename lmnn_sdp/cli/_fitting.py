@@ -16,8 +16,8 @@ from lmnn_sdp.classify import knn_predict
 
 from ._data import Data, read_training
 from ._model import Model, Training
-from ._options import check_outputs
-from ._report import aligned, as_json, check_picture, describe_data, draw, format_report
+from ._options import check_outputs, check_suffix
+from ._report import aligned, as_json, describe_data, draw, format_report
 
 _TEST_SIZE = 0.3
 # What --tune would choose, at the values that give the program as its authors wrote it.
@@ -27,7 +27,7 @@ _KERNEL_REGULARIZATION = 1.0
 
 def fit_and_report(args: argparse.Namespace, class_name: str, given: dict[str, Any]) -> None:
     estimator = _estimator(args, class_name, given)
-    check_picture(args.plot)
+    check_suffix("--plot", args.plot, (".png", ".svg", ".pdf"))
     check_outputs([args.output, args.plot], [args.data])
     if args.output and args.output.suffix.lower() != ".npz":
         raise ValueError(f"--output is the model, so it must end in .npz: {args.output} does not.")

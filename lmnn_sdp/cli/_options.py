@@ -49,6 +49,11 @@ def add_table_output(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def check_suffix(flag: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
+    if path is not None and path.suffix.lower() not in suffixes:
+        raise ValueError(f"{flag} must end in one of {', '.join(suffixes)}: {path} does not.")
+
+
 def check_outputs(outputs: list[Path | None], inputs: list[str | Path | None]) -> None:
     """Before any work: each output can be written, and would replace no other file in use."""
     from lmnn_sdp._atomic import check_writable

@@ -12,8 +12,6 @@ from lmnn_sdp.plotting import plot_convergence, plot_embedding, plot_feature_wei
 from ._data import Data
 from ._model import Model
 
-_PICTURES = (".png", ".svg", ".pdf")
-
 
 def aligned(lines: dict[str, object]) -> str:
     return "\n".join(f"{name:<13}{value}" for name, value in lines.items())
@@ -54,11 +52,6 @@ def format_report(report: dict[str, Any]) -> str:
         name: report[key] for name, key in [("model", "output"), ("picture", "plot")] if report[key]
     }
     return aligned(lines)
-
-
-def check_picture(path: Path | None) -> None:
-    if path is not None and path.suffix.lower() not in _PICTURES:
-        raise ValueError(f"--plot must end in one of {', '.join(_PICTURES)}: {path} does not.")
 
 
 def draw(model: Model, data: Data, path: Path) -> None:

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from ._options import add_model_and_data, add_table_output, at_least, check_outputs
+from ._options import add_model_and_data, add_table_output, at_least, check_outputs, check_suffix
 
 
 def add_parser(subparsers: Any) -> None:
@@ -31,12 +31,12 @@ def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
     from lmnn_sdp.io.tables.table import as_text
-    from lmnn_sdp.io.tables.write import check_table_suffix, write_table
+    from lmnn_sdp.io.tables.write import SUFFIXES, write_table
 
     from ._data import read_matching
     from ._model import Model
 
-    check_table_suffix(args.output)
+    check_suffix("--output", args.output, SUFFIXES)
     check_outputs([args.output], [args.model, args.data, args.train])
     if args.n_neighbors and not args.train:
         raise ValueError("--n-neighbors goes with --train: a model's own is set by 'fit'.")

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from ._options import add_model_and_data, add_table_output, check_outputs
+from ._options import add_model_and_data, add_table_output, check_outputs, check_suffix
 
 
 def add_parser(subparsers: Any) -> None:
@@ -22,12 +22,12 @@ def run(args: argparse.Namespace) -> None:
     import numpy as np
     import pandas as pd
 
-    from lmnn_sdp.io.tables.write import check_table_suffix, write_table
+    from lmnn_sdp.io.tables.write import SUFFIXES, write_table
 
     from ._data import read_matching
     from ._model import Model
 
-    check_table_suffix(args.output)
+    check_suffix("--output", args.output, SUFFIXES)
     check_outputs([args.output], [args.model, args.data])
     model = Model.load(args.model)
     data = read_matching(args.data, args, model.schema, model.seed)

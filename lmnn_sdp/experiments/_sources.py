@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from sklearn import datasets
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+
+from .._atomic import atomic_path
 
 Arrays = dict[str, Any]
 
@@ -37,10 +38,8 @@ def stored_arrays(name: str) -> Arrays:
             ) from error
         path.parent.mkdir(parents=True, exist_ok=True)
         # Parallel runs may read the file while another still writes it.
-        with TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch) / path.name
-            np.savez_compressed(draft, **arrays)
-            draft.replace(path)
+        with atomic_path(path) as scratch:
+            np.savez_compressed(scratch, **arrays)
     with np.load(path, allow_pickle=False) as stored:
         return dict(stored)
 

@@ -102,7 +102,7 @@ def _arrays(name: str) -> dict[str, Any]:
     return arrays
 
 
-def _deskew(X: Floats, centre: bool = True) -> Floats:
+def _deskew(X: Floats) -> Floats:
     """Square images, each sheared upright by I_xy / I_yy about its centre of mass."""
     side = round(X.shape[1] ** 0.5)
     row, column = np.indices((side, side)).reshape(2, -1)
@@ -114,7 +114,7 @@ def _deskew(X: Floats, centre: bool = True) -> Floats:
     for index, image in enumerate(X.reshape(-1, side, side)):
         matrix = np.array([[1.0, 0.0], [shears[index], 1.0]])
         mass = np.array([mean_row[index], mean_column[index]])
-        offset = mass - matrix @ (middle if centre else mass)
+        offset = mass - matrix @ middle
         ndimage.affine_transform(image, matrix, offset, output=upright[index], order=1)
     return upright.reshape(X.shape)
 

@@ -17,7 +17,7 @@ from sklearn.preprocessing import normalize
 
 import lmnn_sdp
 
-from ..._atomic import atomic_path
+from ...io.tables.write import write_table
 from ..datasets import NAMES, Split, _mapped, _raw_split, _reduced
 from . import _baselines, _learned, _published, _runs
 from ._runner import Method, run_missing
@@ -136,8 +136,7 @@ def find_causes(datasets: Sequence[str] | None, folder: Path, progress: bool) ->
     _runs.FILE.resume(path)
     run_missing(wanted, {each.name: each.method for each in chosen}, path, 1, progress)
     table = _summary(folder)
-    with atomic_path(folder / "causes.csv") as scratch:
-        table.to_csv(scratch, index=False)
+    write_table(table, {}, folder / "causes.csv")
     return table[table.dataset.isin(datasets)]
 
 

@@ -17,23 +17,18 @@ ELLIPSE_ROWS = 1_000
 
 
 def faces() -> Figure:
-    figure = _corrected(
-        Trial("olivetti", 0), "Figure 4. Faces whose 3-NN vote LMNN corrects", "gray"
-    )
-    figure.supxlabel("Images: Olivetti Research Laboratory, Cambridge", size="small")
-    return figure
+    title = "Figure 4. Faces whose 3-NN vote LMNN corrects"
+    return _corrected("olivetti", title, "gray", "Olivetti Research Laboratory, Cambridge")
 
 
 def digits() -> Figure:
-    figure = _corrected(
-        Trial("mnist", 0), "Figure 5. Digits whose 3-NN vote LMNN corrects", "gray_r"
-    )
-    figure.supxlabel("Images: MNIST (LeCun, Cortes, Burges), deskewed", size="small")
-    return figure
+    title = "Figure 5. Digits whose 3-NN vote LMNN corrects"
+    return _corrected("mnist", title, "gray_r", "MNIST (LeCun, Cortes, Burges), deskewed")
 
 
-def _corrected(trial: Trial, title: str, shades: str) -> Figure:
+def _corrected(dataset: str, title: str, shades: str, credit: str) -> Figure:
     """The first test images whose vote is wrong before and right after."""
+    trial = Trial(dataset, 0)
     data, images = trial.data, trial.unreduced
     before, after = (
         Reference(data.X_train, metric, None, "auto").nearest(data.X_test, 3)[0]
@@ -54,7 +49,8 @@ def _corrected(trial: Trial, title: str, shades: str) -> Figure:
     title = f"{title}\n({counts}, of {len(was_wrong):,} test images)"
     columns = max(len(shown), 1)
     figure, axes = canvas(title, (max(columns + 1, 7), 4.6), 3, columns, squeeze=False)
-    shape = _arrays(trial.dataset)["image_shape"]
+    figure.supxlabel(f"Images: {credit}", size="small")
+    shape = _arrays(dataset)["image_shape"]
     for line, (label, pixels) in zip(axes, rows.items(), strict=True):
         line[0].set_ylabel(label)
         for ax, image in zip(line, pixels, strict=False):

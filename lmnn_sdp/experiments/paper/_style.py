@@ -10,16 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
 from ..._types import Floats
+from ...plotting import _COLOURS
 
-# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = COLOURS = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY = COLOURS = _COLOURS[:6]
 GREY = "#999999"
 MARKERS = "os^Dv"
 

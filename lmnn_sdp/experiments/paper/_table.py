@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from ..._atomic import atomic_path
 from ..._validation import check_integer
+from ...io.tables.write import write_table
 from ..datasets import _FIXED_SPLIT, NAMES
 from . import _baselines, _learned, _published, _runs
 from ._runner import Method, run_missing
@@ -186,6 +186,5 @@ def _costs(runs: pd.DataFrame) -> pd.DataFrame:
 
 def _write_tables(path: Path) -> None:
     runs = _runs.FILE.read(path)
-    for name, table in ("table1.csv", _errors(runs)), ("table1_costs.csv", _costs(runs)):
-        with atomic_path(path.with_name(name)) as scratch:
-            table.to_csv(scratch, index=False)
+    write_table(_errors(runs), {}, path.with_name("table1.csv"))
+    write_table(_costs(runs), {}, path.with_name("table1_costs.csv"))

@@ -3,7 +3,6 @@
 import re
 import warnings
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,14 +29,6 @@ class ColumnOptions:
     decimal: str | None
     drop_incomplete: bool
     first_index: int | None
-
-
-class Rows(NamedTuple):
-    """Features, labels as typed (if the file has any), and each row's number in the file."""
-
-    X: Floats
-    y: np.ndarray | None
-    numbers: np.ndarray
 
 
 def choose_columns(table: Table, options: ColumnOptions) -> Schema:
@@ -168,7 +159,10 @@ def _match_to_indices(
     return Schema(table.names, table.width, columns, label)
 
 
-def extract(table: Table, schema: Schema, options: ColumnOptions, need_labels: bool) -> Rows:
+def extract(
+    table: Table, schema: Schema, options: ColumnOptions, need_labels: bool
+) -> tuple[Floats, np.ndarray | None, np.ndarray]:
+    """Features, labels as typed (if the file has any), and each row's number in the file."""
     X = read_numbers(table, schema.features, options.decimal)
     y = None if schema.label is None else table.text(schema.label).to_numpy(dtype=object)
     empty, columns = np.isnan(X), schema.features
@@ -176,7 +170,7 @@ def extract(table: Table, schema: Schema, options: ColumnOptions, need_labels: b
         empty, columns = np.column_stack([empty, y == ""]), [*columns, schema.label]
     complete, numbers = ~empty.any(axis=1), table.cells.index.to_numpy()
     if complete.all():
-        return Rows(X, y, numbers)
+        return X, y, numbers
     if empty.all(axis=0).any():
         column = columns[empty.all(axis=0).argmax()]
         raise ValueError(
@@ -191,7 +185,7 @@ def extract(table: Table, schema: Schema, options: ColumnOptions, need_labels: b
             f"missing. Fill it in, or pass --drop-incomplete to leave out {count}."
         )
     warnings.warn(f"Left out {count} as incomplete, first row {numbers[row]}.", stacklevel=1)
-    return Rows(X[complete], None if y is None else y[complete], numbers[complete])
+    return X[complete], None if y is None else y[complete], numbers[complete]
 
 
 def _guess_label(table: Table, columns: list[int]) -> int:

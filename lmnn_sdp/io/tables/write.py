@@ -10,13 +10,8 @@ import pandas as pd
 
 from lmnn_sdp._atomic import atomic_path
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".npz")
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".npz")
 _XLSX_ROWS = 1_048_575
-
-
-def check_table_suffix(path: Path | None) -> None:
-    if path is not None and path.suffix.lower() not in _SUFFIXES:
-        raise ValueError(f"--output must end in one of {', '.join(_SUFFIXES)}: {path} does not.")
 
 
 def write_table(frame: pd.DataFrame, arrays: dict[str, Any], path: Path | None) -> None:

@@ -25,8 +25,12 @@ from saved_models import (
 )
 
 import lmnn_sdp
-from lmnn_sdp import Status, _recheck, load, save
+from lmnn_sdp import Status, load, save
 from lmnn_sdp.result import TripletDual
+from lmnn_sdp.verify import numerics
+from lmnn_sdp.verify.lmnn import recheck as recheck_lmnn
+from lmnn_sdp.verify.mmc import recheck as recheck_mmc
+from lmnn_sdp.verify.pola import recheck as recheck_pola
 
 CODES = np.unique(Y, return_inverse=True)[1]
 PAIRS = np.array(list(combinations(range(len(X)), 2)))
@@ -175,10 +179,11 @@ def verify(tmp_path):
 
 
 def test_it_shares_no_code_with_the_solvers():
-    nodes = list(ast.walk(ast.parse(Path(_recheck.__file__).read_text(encoding="utf-8"))))
+    files = Path(numerics.__file__).parent.glob("*.py")
+    nodes = [x for file in files for x in ast.walk(ast.parse(file.read_text(encoding="utf-8")))]
     names = [alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names]
     names += ["." * x.level + (x.module or "") for x in nodes if isinstance(x, ast.ImportFrom)]
-    assert [name for name in names if name.startswith((".", "lmnn_sdp", "solvers"))] == ["._types"]
+    assert {x for x in names if x.startswith(("..", "lmnn_sdp", "solvers"))} == {"lmnn_sdp._types"}
 
 
 @pytest.mark.parametrize(
@@ -209,8 +214,8 @@ def test_lmnn_settings_in_small_blocks(data, settings, monkeypatch):
     solve = lmnn_sdp.solve_multi_metric_lmnn if "partition" in settings else lmnn_sdp.solve_lmnn
     targets = np.where(np.arange(TARGETS.size).reshape(-1, 3) % 7 == 3, -1, TARGETS)
     result, rows = solve(X, CODES, targets=targets, **settings), AWKWARD[data]
-    monkeypatch.setattr(_recheck, "TILE", 4)
-    assert _recheck.lmnn(result, rows, CODES) == pytest.approx(exact_lmnn(result, rows), rel=1e-8)
+    monkeypatch.setattr(numerics, "TILE", 4)
+    assert recheck_lmnn(result, rows, CODES) == pytest.approx(exact_lmnn(result, rows), rel=1e-8)
 
 
 @pytest.mark.parametrize("pairs", [{"y": CODES}, LISTED], ids=["labels", "listed"])
@@ -218,9 +223,9 @@ def test_lmnn_settings_in_small_blocks(data, settings, monkeypatch):
 @pytest.mark.parametrize("diagonal", [False, True])
 def test_mmc_settings_in_small_blocks(diagonal, regularization, pairs, monkeypatch):
     result = lmnn_sdp.solve_mmc(X, diagonal=diagonal, regularization=regularization, **pairs)
-    monkeypatch.setattr(_recheck, "TILE", 4)
+    monkeypatch.setattr(numerics, "TILE", 4)
     for rows in (X, AWKWARD["row 1e7"]):
-        found = _recheck.mmc(result, rows, pairs.get("y"))
+        found = recheck_mmc(result, rows, pairs.get("y"))
         assert found == pytest.approx(exact_mmc(result, rows), rel=1e-8)
 
 
@@ -241,7 +246,7 @@ def test_pola_in_two_dimensions(data, pairs):
         values = [float(p + r + side * ((p - r) ** 2 + 4 * q * q).sqrt()) / 2 for side in (1, -1)]
     s = signs @ weights
     bound = weights.sum() - s - (max(s, 0) ** 2 + np.sum(np.minimum(values, 0) ** 2)) / 2
-    found = _recheck.pola(replace(result, dual=weights), rows, pairs.get("y"))
+    found = recheck_pola(replace(result, dual=weights), rows, pairs.get("y"))
     assert found == pytest.approx((objective, bound), rel=1e-8)
 
 
@@ -250,9 +255,7 @@ def test_more_features_than_rows(regularization):
     mixing = np.linalg.qr(np.random.default_rng(0).normal(size=(60, 4)))[0]
     result = lmnn_sdp.solve_lmnn(X, CODES, regularization=regularization)
     wide = replace(result, L=result.L @ mixing.T, regularization=regularization * 60 / 4)
-    assert _recheck.lmnn(wide, X @ mixing.T, CODES) == pytest.approx(
-        exact_lmnn(result, X), rel=1e-8
-    )
+    assert recheck_lmnn(wide, X @ mixing.T, CODES) == pytest.approx(exact_lmnn(result, X), rel=1e-8)
 
 
 @pytest.mark.parametrize("rows", [X, with_sentinel(1e15, 3)], ids=["plain", "sentinel"])
@@ -263,17 +266,15 @@ def test_a_free_direction_voids_a_proof_only_if_classes_differ_in_it(faint, rows
 
     lmnn, mmc = widened(true_lmnn(rows), "L"), widened(true_mmc(rows), "L", "dual")
     idle = np.column_stack([rows, 0.1 * X[:, 0] + X[:, 1] / 3, np.full(len(X), 0.7)])
-    assert _recheck.lmnn(lmnn, idle, CODES)[1] == pytest.approx(lmnn.lower_bound, rel=1e-8)
-    assert _recheck.mmc(mmc, idle, CODES)[1] == pytest.approx(mmc.lower_bound, rel=1e-8)
+    assert recheck_lmnn(lmnn, idle, CODES)[1] == pytest.approx(lmnn.lower_bound, rel=1e-8)
+    assert recheck_mmc(mmc, idle, CODES)[1] == pytest.approx(mmc.lower_bound, rel=1e-8)
     for column in (4, 5):
         telling = idle + faint * np.outer(CODES, np.arange(6) == column)
-        assert _recheck.lmnn(lmnn, telling, CODES)[1] == 0
-        assert _recheck.mmc(mmc, telling, CODES)[1] == -np.inf
+        assert recheck_lmnn(lmnn, telling, CODES)[1] == 0
+        assert recheck_mmc(mmc, telling, CODES)[1] == -np.inf
     diagonal = replace(mmc, L=np.eye(6), diagonal=True)
     assert (
-        _recheck.mmc(diagonal, idle, CODES)[1]
-        > _recheck.mmc(diagonal, telling, CODES)[1]
-        == -np.inf
+        recheck_mmc(diagonal, idle, CODES)[1] > recheck_mmc(diagonal, telling, CODES)[1] == -np.inf
     )
 
 

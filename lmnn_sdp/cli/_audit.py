@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmnn_sdp import _recheck
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_classes
 from lmnn_sdp.api._lmnn_steps import _check_targets
 from lmnn_sdp.estimators._base import leading_components
 from lmnn_sdp.programs.similarity import check_pairs
 from lmnn_sdp.result import LMNNResult, Status, _relative_gap
+from lmnn_sdp.verify import lmnn, mmc, numerics, pola
 
 from ._data import Data
 from ._model import Model
@@ -73,14 +73,14 @@ def _second_opinion(result: Any, X: Floats, y: Any) -> tuple[float, float, float
             )
         codes = check_classes(y, len(X))[1]
         _check_targets(result.targets, codes)
-        values = _recheck.lmnn(result, X, codes)
+        values = lmnn.recheck(result, X, codes)
     else:
-        recheck = _recheck.pola if hasattr(result, "threshold") else _recheck.mmc
+        recheck = pola.recheck if hasattr(result, "threshold") else mmc.recheck
         if result.similar is not None:
             for name in ("similar", "dissimilar"):
                 check_pairs(name, getattr(result, name), len(X))
         values = recheck(result, X, check_classes(y, len(X))[1] if result.similar is None else None)
-    return *values, _recheck.rounding(result.L, X)
+    return *values, numerics.rounding(result.L, X)
 
 
 def _false_claim(result: Any, objective: float, bound: float, rounding: float) -> str | None:

@@ -1,0 +1,68 @@
+"""LMNN, with one metric or many."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lmnn_sdp._types import Floats, Ints
+
+from .frames import whitening
+from .numerics import Image, blocks, charge, lengths, listed_root
+
+
+def recheck(result: Any, X: Floats, codes: Ints) -> tuple[float, float]:
+    """The objective and the bound of one metric or many, on the rows that `result.L` acts on."""
+    (n, d), mu, pooling = X.shape, result.mu, getattr(result, "pooling", 0.0)
+    parts = getattr(result, "partition", np.zeros(n, int))
+    i, slots = np.nonzero(result.targets >= 0)
+    j, maps = result.targets[i, slots], np.array(result.L, float, ndmin=3)
+    far, near = _pair_weights(result, codes)
+    margins = np.full(result.targets.shape, -np.inf)
+    for part, L in enumerate(maps):
+        own = parts[j] == part
+        margins[i[own], slots[own]] = 1 + lengths(X, i[own], j[own], L.T)
+    spans, reach = lengths(X, i, j), margins.max(axis=1, keepdims=True)
+
+    objective, largest = 0.0, 1.0
+    for part, L in enumerate(maps):
+        own, members = parts[j] == part, np.flatnonzero(parts == part)
+        pull = (1 - mu) * ((1 - pooling) * own + pooling * len(members) / n)
+        ridge, pulled = result.regularization * (pull @ spans) / d, np.flatnonzero(pull)
+        root = listed_root(X, i[pulled], j[pulled], pull[pulled])
+        objective += charge(root, ridge, L.T)
+        for a, _, other, D in Image(X, L.T).tiles(codes, members):
+            rows, columns = np.nonzero(other & (reach[a] > D))
+            objective += mu * np.maximum(margins[a[rows]] - D[rows, columns, None], 0).sum()
+
+        pushed = far[:, members].tocoo()
+        a, b = pushed.row, members[pushed.col]
+        if (frame := whitening(X, root, ridge, (i[pulled], j[pulled]), (a, b))) is None:
+            largest = np.inf
+            continue
+        U = Image(X, *frame)
+        G = U.scatter(a, b, pushed.data) - U.scatter(i[own], j[own], near[i, slots][own])
+        largest = np.linalg.eigvalsh(G).max(initial=largest)
+    return float(objective), float(near.sum() / largest)
+
+
+def _pair_weights(result: Any, codes: Ints) -> tuple[Any, Floats]:
+    """The dual weights summed by (row, impostor), as a sparse matrix, and by (row, target slot)."""
+    (n, k), triplets = result.targets.shape, result.dual.triplets
+    if triplets.size and not 0 <= triplets.min() <= triplets.max() < n:
+        raise ValueError("A triplet names a row that does not exist.")
+    pulls = np.empty(len(triplets), np.int64)
+    for part in blocks(len(triplets), k):
+        i, j, l = triplets[part].T.astype(np.int64)
+        is_target = result.targets[i] == j[:, None]
+        if not (is_target.any(axis=1) & (codes[i] != codes[l])).all():
+            raise ValueError("A triplet is not (row, one of its targets, row of another class).")
+        pulls[part] = i * k + is_target.argmax(axis=1)
+    weights = np.clip(result.dual.weights, 0, result.mu, dtype=float)
+    listed = sparse.csr_array((weights, (pulls, triplets[:, 2])), shape=(n * k, n))
+    if listed.nnz < len(triplets):
+        raise ValueError("A triplet is listed twice.")
+    far = sparse.csr_array((listed.data, listed.indices, listed.indptr[::k]), shape=(n, n)).tocsc()
+    far.sum_duplicates()
+    far.eliminate_zeros()
+    return far, listed.sum(axis=1).reshape(n, k)

@@ -4,15 +4,23 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .result import Interrupted, LMNNResult, MultiMetricResult, Result, Status
+from .result import (
+    Interrupted,
+    LMNNResult,
+    MMCResult,
+    MultiMetricResult,
+    POLAResult,
+    Result,
+    Status,
+)
 
 if TYPE_CHECKING:
     from .api.kernel import kernel_lmnn_model, solve_kernel_lmnn
     from .api.lmnn import solve_lmnn
-    from .api.mmc import MMCResult, mmc_model, solve_mmc
+    from .api.mmc import mmc_model, solve_mmc
     from .api.model import lmnn_model
     from .api.multi_metric import solve_multi_metric_lmnn
-    from .api.pola import POLAResult, pola_model, solve_pola
+    from .api.pola import pola_model, solve_pola
     from .classify import energy_predict, knn_predict
     from .estimators.kernel import KernelLMNN
     from .estimators.lmnn import LMNN, LMNNClassifier
@@ -33,70 +41,28 @@ with suppress(RuntimeError):
     import_module("concurrent.futures.thread")
 
 # Loaded on first use, so that a script pays only for what it calls.
-_HOMES = {
-    "KernelLMNN": "estimators.kernel",
-    "KernelResult": "programs.kernel",
-    "LMNN": "estimators.lmnn",
-    "LMNNClassifier": "estimators.lmnn",
-    "MMC": "estimators.mmc",
-    "MMCResult": "api.mmc",
-    "MultiMetricLMNN": "estimators.multi_metric",
-    "POLA": "estimators.pola",
-    "POLAResult": "api.pola",
-    "RCA": "estimators.rca",
-    "energy_predict": "classify",
-    "export_sdpa": "io.sdpa",
-    "kernel_lmnn_model": "api.kernel",
-    "knn_predict": "classify",
-    "lmnn_model": "api.model",
-    "load": "io.storage",
-    "mmc_model": "api.mmc",
-    "plot_convergence": "plotting",
-    "plot_embedding": "plotting",
-    "plot_feature_weights": "plotting",
-    "pola_model": "api.pola",
-    "save": "io.storage",
-    "solve_kernel_lmnn": "api.kernel",
-    "solve_lmnn": "api.lmnn",
-    "solve_mmc": "api.mmc",
-    "solve_multi_metric_lmnn": "api.multi_metric",
-    "solve_pola": "api.pola",
+_MODULES = {
+    "api.kernel": "kernel_lmnn_model solve_kernel_lmnn",
+    "api.lmnn": "solve_lmnn",
+    "api.mmc": "mmc_model solve_mmc",
+    "api.model": "lmnn_model",
+    "api.multi_metric": "solve_multi_metric_lmnn",
+    "api.pola": "pola_model solve_pola",
+    "classify": "energy_predict knn_predict",
+    "estimators.kernel": "KernelLMNN",
+    "estimators.lmnn": "LMNN LMNNClassifier",
+    "estimators.mmc": "MMC",
+    "estimators.multi_metric": "MultiMetricLMNN",
+    "estimators.pola": "POLA",
+    "estimators.rca": "RCA",
+    "io.sdpa": "export_sdpa",
+    "io.storage": "load save",
+    "plotting": "plot_convergence plot_embedding plot_feature_weights",
+    "programs.kernel": "KernelResult",
+    "result": "Interrupted LMNNResult MMCResult MultiMetricResult POLAResult Result Status",
 }
-
-__all__ = [
-    "LMNN",
-    "MMC",
-    "POLA",
-    "RCA",
-    "Interrupted",
-    "KernelLMNN",
-    "KernelResult",
-    "LMNNClassifier",
-    "LMNNResult",
-    "MMCResult",
-    "MultiMetricLMNN",
-    "MultiMetricResult",
-    "POLAResult",
-    "Result",
-    "Status",
-    "energy_predict",
-    "export_sdpa",
-    "kernel_lmnn_model",
-    "knn_predict",
-    "lmnn_model",
-    "load",
-    "mmc_model",
-    "plot_convergence",
-    "plot_embedding",
-    "plot_feature_weights",
-    "pola_model",
-    "save",
-    "solve_kernel_lmnn",
-    "solve_lmnn",
-    "solve_mmc",
-    "solve_multi_metric_lmnn",
-    "solve_pola",
-]
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -58,6 +58,27 @@ def check_features(X: Any, n_features: int | None = None) -> Floats:
     return array
 
 
+def check_map(name: str, given: Any, d: int, parts: int = 0) -> Floats:
+    """A copy of the L of a result, or of an L given as such. It may have one map for each part."""
+    try:
+        L = np.array(getattr(given, "L", given), np.float64)
+    except (TypeError, ValueError):
+        L = np.zeros(0)
+    fits = L.ndim >= 2 and L.shape[-1] == d and L.shape[:-2] in ((), (parts,))
+    if not (fits and L.size and np.isfinite(L).all()):
+        raise ValueError(
+            f"{name} must be a result or a finite L of shape (rank, {d}) for these data, "
+            f"not of shape {L.shape}."
+        )
+    return L
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def check_width(X: Any) -> None:
     """Refuse more features than a full metric can hold. X may be sparse, or not yet an array."""
     shape: Any = getattr(X, "shape", ())

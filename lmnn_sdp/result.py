@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -111,6 +111,9 @@ class Result:
     time: float
     history: tuple[Record, ...]
 
+    # What a saved file must hold, in the notation of `io.shapes`.
+    _arrays: ClassVar = {"L": "f rank columns"}
+
     @property
     def M(self) -> Floats:
         """The Mahalanobis matrix L'L."""
@@ -149,6 +152,13 @@ class LMNNResult(Result):
     regularization: float
     scale: Floats | None = None
 
+    _arrays = Result._arrays | {
+        "targets": "iu rows neighbours <=rows",
+        "dual.triplets": "iu triplets 3",
+        "dual.weights": "f triplets",
+        "scale": "?f columns",
+    }
+
     @property
     def dual_share(self) -> Floats:
         """Each row's share of the dual weight: high for rows that the metric cannot place."""
@@ -167,6 +177,60 @@ class MultiMetricResult(LMNNResult):
 
     partition: Ints
     pooling: float
+
+    _arrays = LMNNResult._arrays | {"L": "f parts rank columns", "partition": "iu rows <parts"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class _PairResult(Result):
+    dual: Floats
+    similar: Ints | None
+    dissimilar: Ints | None
+
+    _arrays = Result._arrays | {"similar": "?iu any 2", "dissimilar": "?iu any 2"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class MMCResult(_PairResult):
+    """A `Result` of MMC, whose `objective` and `lower_bound` are negated sums of distances.
+
+    Attributes
+    ----------
+    dual : ndarray of shape (rank, d)
+        A linear map in the units of X, whose distances are the s_p that prove the bound.
+    similar, dissimilar : ndarray of shape (pairs, 2) or None
+        The pairs given, or None if labels implied them.
+    diagonal, regularization
+        The program's settings.
+    """
+
+    diagonal: bool
+    regularization: float
+
+    _arrays = _PairResult._arrays | {"dual": "f any columns"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class POLAResult(_PairResult):
+    """A `Result` of POLA.
+
+    Attributes
+    ----------
+    threshold : float
+        b: a pair whose squared distance is below it is predicted to be similar.
+    dual : ndarray of shape (pairs,)
+        Each pair's weight in [0, C], the similar pairs first. Pairs (a, b) that labels imply have
+        a < b, and are ordered within each kind by a and then b.
+    similar, dissimilar : ndarray of shape (pairs, 2) or None
+        The pairs given, or None if labels implied them.
+    C : float
+        The weight of the hinge loss.
+    """
+
+    threshold: float
+    C: float
+
+    _arrays = _PairResult._arrays | {"dual": "f any"}
 
 
 class Interrupted(KeyboardInterrupt):

@@ -1,34 +1,48 @@
-"""Hands a restriction of LMNN to SCS, Clarabel or another solver that cvxpy has installed."""
+"""Hands restrictions of a hinge program to SCS, Clarabel or another solver that cvxpy has."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.monitor import Monitor
-from lmnn_sdp.programs.models import restricted_model
+from lmnn_sdp.programs.models import Metric, hinge_model
+from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.programs.restriction import Restriction
+from lmnn_sdp.result import Status
 
 from .conic_backend import solve_conic
+from .rounds import solve_in_rounds, too_wide
+from .start import Start
+
+# These solvers factor a restriction's dense columns as if they were sparse, which costs far more.
+MAX_WIDTH = 50
+# Triplets stated one by one in a first restriction, and the entries of the largest.
+TRIPLETS, MAX_ENTRIES = 2_000, 8_000_000
 
 
-def solve_restriction(
-    restriction: Restriction, guess: Floats, accuracy: float, monitor: Monitor
+def refusal(program: Penalized) -> str | None:
+    return too_wide(program, int(MAX_WIDTH / program.parts**0.25))
+
+
+def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
+    solve = partial(_solve_restriction, monitor=monitor)
+    return solve_in_rounds(program, start.L, monitor, solve, TRIPLETS, MAX_ENTRIES)
+
+
+def _solve_restriction(
+    r: Restriction, guess: Floats, accuracy: float, monitor: Monitor
 ) -> tuple[Floats, Floats] | None:
-    if len(restriction.singles) == 0:
-        return np.zeros_like(guess), np.zeros(len(restriction.caps))
+    if len(r.singles) == 0:
+        return np.zeros_like(guess), np.zeros(len(r.caps))
     # Whitened differences are tiny and M is large; conic solvers want both near 1.
     size = max(np.trace(guess, axis1=1, axis2=2).mean() / guess.shape[-1], 1.0)
-    scaled = replace(
-        restriction,
-        mu=restriction.mu / size,
-        far=restriction.far * np.sqrt(size),
-        near=restriction.near * np.sqrt(size),
-        groups=restriction.groups * size,
-    )
-    model = restricted_model(scaled)
-    model.loss *= size
+    metrics = [Metric(guess.shape[-1]) for _ in guess]
+    V, parts = np.vstack([r.far, r.near]) * np.sqrt(size), np.append(r.far_parts, r.near_parts)
+    near = len(r.far) + r.near_pairs
+    model = hinge_model(metrics, V, parts, r.far_pairs, near, r.caps, r.groups * size)
+    model.loss += size * sum(metric.inner(np.eye(guess.shape[-1])) for metric in metrics)
     if not solve_conic(model.problem(), monitor.solver, accuracy, monitor.time_left):
         return None
     M = size * np.array([block.value for block in model.M])
-    return M, np.clip(model.margins.dual_value, 0, restriction.caps)
+    return M, np.clip(model.margins.dual_value, 0, r.caps)

@@ -41,21 +41,22 @@ class Curvature:
 
 def estimate_curvature(loss: SmoothedLoss) -> list[Curvature]:
     """For each part, at the last point."""
-    pairs, weights = loss.set, loss.weights.ravel()
+    pairs, weights = loss.set, loss.weights
     points, size = pairs.points, SAMPLE + SAMPLE_PER_WIDTH * pairs.points.width
-    corner = np.flatnonzero((weights > 0) & (weights < weights.dtype.type(loss.mu)))
+    corner = np.flatnonzero((weights > 0) & (weights < pairs.limits.astype(weights.dtype)))
     step = 1 + len(corner) // (4 * size * len(points.blocks))
     pair, slot = np.divmod(corner[::step], loss.weights.shape[1])
     rows = pairs.anchors[pair]
     far, near = np.stack([end[pair] for end in pairs.far]), pairs.near[:, rows, slot]
     far_parts, near_parts = points.part_of(far[1]), points.part_of(near[1])
+    stiffness = pairs.caps[rows] * loss.strides[rows] / loss.smoothing
     X = points.of_type(weights.dtype)[:, : points.width]
 
     def of_part(part: int) -> Curvature:
         own = np.flatnonzero((far_parts == part) | (near_parts == part))
         further = 1 + len(own) // size
         own = own[::further]
-        scale = (loss.sigma * step * further * loss.strides[rows[own]]) ** 0.25
+        scale = (step * further * stiffness[own]) ** 0.25
         f, n = (
             (X[a[own]] - X[b[own]]) * (scale * (parts[own] == part)).astype(X.dtype)[:, None]
             for (a, b), parts in ((far, far_parts), (near, near_parts))

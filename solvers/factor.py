@@ -10,7 +10,7 @@ import numpy as np
 from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats
 from lmnn_sdp.geometry.layout import LANES
-from lmnn_sdp.geometry.linalg import squared_norms
+from lmnn_sdp.geometry.linalg import squared_norms, stack_maps
 
 from .curvature import Curvature
 
@@ -60,12 +60,6 @@ def trimmed(L: Floats, S: Floats, curvature: list[Curvature]) -> Floats:
     """L without the rows that have all but vanished."""
     kept = [_lasting_rows(*args, 30 * DROP) for args in zip(L, S, curvature, strict=True)]
     return stack_maps([np.sqrt(sizes[:, None]) * axes for axes, sizes, _ in kept])
-
-
-def stack_maps(maps: list[Floats]) -> Floats:
-    """One map a part, padded with rows of zeros to a common rank of at least 1."""
-    rank = max(1, *map(len, maps))
-    return np.stack([np.pad(L, [(0, rank - len(L)), (0, 0)]) for L in maps])
 
 
 def _axes(L: Floats, S: Floats, curvature: Curvature) -> _Axes:

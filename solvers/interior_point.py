@@ -9,6 +9,7 @@ M and S are one diagonal matrix.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +20,21 @@ from lmnn_sdp._threads import parallel_map, slices
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.geometry.linalg import Svec
+from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.programs.restriction import Restriction
+from lmnn_sdp.result import Status
 
+from . import alm
+from .rounds import solve_in_rounds, too_wide
+from .start import Start, best_so_far
+
+# Past this width, the d(d+1)/2 columns of a restriction no longer fit in memory.
+MAX_WIDTH = 80
+# The gap to which `alm` first brings a problem, and its patience. From far away this method needs
+# many more triplets stated singly, and three times the steps.
+FIRST_GAP, FIRST_ROUNDS = 5e-3, 3
+# Triplets stated one by one in a first restriction: more save rounds, and make each dearer.
+PER_ROW, FIRST_ENTRIES, MAX_ENTRIES = 4, 2_000_000, 40_000_000
 MAX_STEPS = 120
 # Share of the way to the boundary that a step goes.
 STEP_SHARE = 0.98
@@ -37,7 +51,23 @@ class _Point(NamedTuple):
     dual: Floats
 
 
-def solve_restriction(
+def refusal(program: Penalized) -> str | None:
+    return too_wide(program, int(MAX_WIDTH / program.parts**0.5))
+
+
+def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
+    if not monitor.history and program.all_pairs is None:
+        alm.solve(program, start, monitor, goal=FIRST_GAP, rounds=FIRST_ROUNDS)
+        if monitor.done:
+            return None
+        start = best_so_far(program, monitor)
+    unknowns = max(program.parts * start.L.shape[2] ** 2 // 2, 40)
+    usual = min(PER_ROW * len(program.loss.centred), FIRST_ENTRIES // unknowns)
+    solve = partial(_solve_restriction, monitor=monitor)
+    return solve_in_rounds(program, start.L, monitor, solve, usual, MAX_ENTRIES // program.parts)
+
+
+def _solve_restriction(
     restriction: Restriction, guess: Floats, accuracy: float, monitor: Monitor
 ) -> tuple[Floats, Floats]:
     """The best M and the best weights seen: the last steps may lose digits."""
@@ -45,7 +75,7 @@ def solve_restriction(
     if len(caps) == 0:
         return np.zeros_like(guess), caps
     A = _constraints(svec, restriction)
-    point = _first_point(svec, A, caps, guess, restriction.mu)
+    point = _first_point(svec, A, caps, guess, float(np.median(caps)))
     upper, lower, M, weights = np.inf, -np.inf, point.M, point.dual[0]
     for _ in range(MAX_STEPS):
         a = np.minimum(point.dual[0], caps)

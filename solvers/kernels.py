@@ -16,8 +16,8 @@ def smoothed_hinge(
     far_b: Ints,
     strides: Ints,
     centres: Floats,
-    sigma: float,
-    mu: float,
+    smoothing: float,
+    caps: Floats,
     first: int,
     last: int,
     scratch: Floats,
@@ -30,8 +30,7 @@ def smoothed_hinge(
     """
     k = near.shape[2]
     number: Any = Z.dtype.type
-    zero, top, slope, half_width = number(0), number(mu), number(sigma), number(0.5 / sigma)
-    total, hinge = 0.0, 0.0
+    zero, total, hinge = number(0), 0.0, 0.0
     for row in range(first, last):
         if starts[row] == starts[row + 1]:
             continue
@@ -39,6 +38,8 @@ def smoothed_hinge(
             a, b = near[0, row, slot], near[1, row, slot]
             scratch[0, slot] = 1 + squared_distance(Z, a, Z, b) if a >= 0 else -1e20
             scratch[1, slot] = 0
+        top, slope = number(caps[row]), number(caps[row] / smoothing)
+        half_width = number(0.5) / slope
         copies, row_total, row_hinge = number(strides[row]), 0.0, 0.0
         for pair in range(starts[row], starts[row + 1]):
             distance = squared_distance(Z, far_a[pair], Z, far_b[pair])
@@ -59,5 +60,5 @@ def smoothed_hinge(
             if scratch[1, slot] > 0:
                 add_pair(Y, Z, near[0, row, slot], near[1, row, slot], -copies * scratch[1, slot])
         total += copies * row_total
-        hinge += copies * row_hinge
+        hinge += copies * caps[row] * row_hinge
     return total, hinge

@@ -12,7 +12,8 @@ import numpy as np
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.monitor import Monitor
-from lmnn_sdp.programs.mmc import Evaluation, MMCProblem
+from lmnn_sdp.core.patience import Patience
+from lmnn_sdp.programs.mmc import MMCProblem
 from lmnn_sdp.result import Status
 
 # The share of the identity mixed into a given start, since the iteration cannot raise a rank:
@@ -24,11 +25,11 @@ PATIENCE = 100
 POLISHING_STEPS = 200
 
 
-def _iterate(problem: MMCProblem, K: Floats) -> Iterator[tuple[Floats, Evaluation]]:
+def _iterate(problem: MMCProblem, K: Floats) -> Iterator[Floats]:
     previous, last_objective, run = K, np.inf, 0
     while True:
         evaluation = problem.evaluate(K)
-        yield K, evaluation
+        yield K
         stepped = _unit(K @ evaluation.gain)
         if evaluation.objective > last_objective or np.vdot(stepped - K, stepped - previous) < 0:
             run = 0
@@ -46,25 +47,18 @@ def _revived(K: Floats) -> Floats:
     return _unit(np.linalg.cholesky(M + REVIVAL * np.trace(M) / len(M) * np.eye(len(M))).T)
 
 
-def offer(problem: MMCProblem, monitor: Monitor, K: Floats) -> None:
-    """Score a nonzero whitened map, both as a metric and as a proof."""
-    K = _unit(K)
-    evaluation = problem.evaluate(K)
-    monitor.offer_primal(evaluation.objective, K)
-    monitor.offer_dual(evaluation.lower_bound, K)
+def refusal(program: MMCProblem) -> None:
+    return None
 
 
-def solve(problem: MMCProblem, monitor: Monitor) -> Status | None:
-    """Continue from the monitor's best metric."""
-    steps = _iterate(problem, _revived(monitor.primal))
-    best_gap, idle = np.inf, 0
+def solve(program: MMCProblem, start: Floats, monitor: Monitor) -> Status | None:
+    steps, patience = _iterate(program, _revived(start)), Patience(PATIENCE, 1.0)
     while not monitor.done:
-        K, evaluation = next(steps)
-        monitor.offer_primal(evaluation.objective, K)
-        monitor.offer_dual(evaluation.lower_bound, K)
+        K = next(steps)
+        monitor.offer(K)
+        monitor.offer_dual(K)
         monitor.record()
-        best_gap, idle = (monitor.gap, 0) if monitor.gap < best_gap else (best_gap, idle + 1)
-        if idle > PATIENCE:
+        if patience.runs_out(monitor.gap):
             return Status.STALLED
     return None
 
@@ -74,7 +68,9 @@ def polish_bound(problem: MMCProblem, monitor: Monitor, K: Floats) -> None:
 
     The bound divides by distances, so a tiny error in a metric can cost it much.
     """
-    for polished, evaluation in islice(_iterate(problem, _revived(K)), POLISHING_STEPS):
-        monitor.offer_dual(evaluation.lower_bound, polished)
+    for polished in islice(
+        _iterate(problem, _revived(K if K.any() else monitor.primal)), POLISHING_STEPS
+    ):
+        monitor.offer_dual(polished)
         if monitor.done:
             return

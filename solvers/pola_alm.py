@@ -15,9 +15,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 from lmnn_sdp._limits import OutOfTime, afford, time_limit
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.core.patience import Patience
 from lmnn_sdp.geometry.linalg import psd_factor
 from lmnn_sdp.geometry.pair_operator import pair_operator
-from lmnn_sdp.programs.pola import NEGLIGIBLE, POLAProblem, Scaling
+from lmnn_sdp.programs.pola import NEGLIGIBLE, POLAProblem, Scaling, Start
 from lmnn_sdp.result import Status
 
 # The first hinge penalty, in units of the weight that moves a typical pair by 1, and at most in
@@ -40,7 +41,7 @@ SLOPE_SHARE, MAX_TRIALS = 0.3, 30
 # the weights against a bias in the metric.
 REWARD_SHARE, MAX_REWARD = 0.2, 0.01
 # Rounds without a smaller gap before giving up.
-PATIENCE = 12
+PATIENCE = 13
 
 
 class _Trial(NamedTuple):
@@ -189,18 +190,19 @@ def _projection_slopes(values: Floats) -> Floats:
     return (positive[:, None] + positive) / np.where(sizes > 0, sizes, 1)
 
 
-def solve(
-    problem: POLAProblem, monitor: Monitor, start: tuple[Floats, float, Floats]
-) -> Status | None:
-    """`start` holds L, the threshold and the weights."""
+def refusal(program: POLAProblem) -> None:
+    return None
+
+
+def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None:
     variances, size = problem.axes.variances, len(problem.axes.variances) ** 2
-    K = start[0] @ problem.axes.directions
-    state = _State(np.append(K.T @ K, start[1] - 1), start[2], np.zeros(size + 1))
+    K = start.L @ problem.axes.directions
+    state = _State(np.append(K.T @ K, start.threshold - 1), start.weights, np.zeros(size + 1))
     penalty = FIRST_PENALTY_OF_C * problem.C
     # Few pairs for each unknown can often all be satisfied, by weights far below C.
     if len(problem.pairs) < MANY_PAIRS_EACH * size / 2:
         penalty = 1 / max(variances.sum() ** 2 / FIRST_PENALTY, 1 / penalty)
-    best_gap, idle = np.inf, 0
+    patience = Patience(PATIENCE, 0.99)
     while not monitor.done:
         subproblem = _Subproblem(problem, state, penalty, REWARD_SHARE * _allowance(monitor))
         trial, solved = _minimise(subproblem, monitor)
@@ -208,11 +210,7 @@ def solve(
         monitor.record()
         if solved:
             penalty *= FAST_GROWTH if subproblem.cg_steps <= EASY_CG_STEPS else GROWTH
-        if monitor.gap < 0.99 * best_gap:
-            best_gap, idle = monitor.gap, 0
-        elif penalty > problem.C or not solved:
-            idle += 1
-        if idle > PATIENCE:
+        if patience.runs_out(monitor.gap, counts=penalty > problem.C or not solved):
             return Status.STALLED
     return None
 
@@ -248,11 +246,11 @@ def _minimise(subproblem: _Subproblem, monitor: Monitor) -> tuple[_Trial, bool]:
 def _offer(subproblem: _Subproblem, trial: _Trial, monitor: Monitor) -> None:
     problem, K = subproblem.problem, psd_factor(subproblem.matrix(trial.point), NEGLIGIBLE)
     primal = problem.rescaled(K @ subproblem.basis.T, 1 + max(trial.point[-1], 0))
-    monitor.offer_primal(problem.objective(*primal), primal)
-    monitor.offer_dual(problem.lower_bound(trial.weights), trial.weights)
+    monitor.offer(primal)
+    monitor.offer_dual(trial.weights)
     if monitor.lower_bound < subproblem.dual_estimate(trial) - _allowance(monitor):
         # The reward misses pairs without weight, yet a far row's may be all that holds a direction.
         similar = problem.signs > 0
         least = REWARD_SHARE * _allowance(monitor) / (primal[1] * similar.sum())
         weights = np.maximum(trial.weights, min(least, problem.C) * similar)
-        monitor.offer_dual(problem.lower_bound(weights), weights)
+        monitor.offer_dual(weights)

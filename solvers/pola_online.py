@@ -10,11 +10,9 @@ from scipy.linalg import eigh
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.geometry.linalg import psd_factor
-from lmnn_sdp.programs.pola import NEGLIGIBLE, POLAProblem
+from lmnn_sdp.programs.pola import NEGLIGIBLE, POLAProblem, Start
 from lmnn_sdp.result import Status
 
-# Passes over the pairs when `max_iter` is not given.
-DEFAULT_PASSES = 10
 # Pairs between two looks at the clock, at most, and the operations that they may take.
 PAIRS_PER_CHECK, WORK_PER_CHECK = 100, 1e9
 
@@ -39,16 +37,18 @@ def update(
     return float(threshold), steps
 
 
-def solve(
-    problem: POLAProblem,
-    monitor: Monitor,
-    start: tuple[Floats, float, Floats],
-    random: np.random.RandomState,
-) -> Status | None:
+def refusal(program: POLAProblem) -> None:
+    return None
+
+
+def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None:
     """One iteration is a pass in random order. A pair's weight is the sum of its steps."""
+    from sklearn.utils import check_random_state
+
+    random = check_random_state(start.random_state)
     axes = problem.axes
-    K = start[0] @ axes.directions
-    M, threshold, weights = K.T @ K, start[1], start[2].copy()
+    K = start.L @ axes.directions
+    M, threshold, weights = K.T @ K, start.threshold, start.weights.copy()
     step = int(np.clip(WORK_PER_CHECK / len(M) ** 3, 1, PAIRS_PER_CHECK))
     while not monitor.done:
         order = random.permutation(len(problem.pairs))
@@ -60,8 +60,7 @@ def solve(
             if monitor.done:
                 break
         primal = psd_factor(M, NEGLIGIBLE) @ axes.directions.T, threshold
-        monitor.offer_primal(problem.objective(*primal), primal)
-        proof = problem.best_multiple(weights)
-        monitor.offer_dual(problem.lower_bound(proof), proof)
+        monitor.offer(primal)
+        monitor.offer_dual(problem.best_multiple(weights))
         monitor.record()
     return None

@@ -11,13 +11,13 @@ import numpy as np
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.monitor import Monitor
-from lmnn_sdp.geometry.linalg import psd_factor
-from lmnn_sdp.losses.lmnn import LMNNProblem
+from lmnn_sdp.core.patience import Patience
+from lmnn_sdp.geometry.linalg import psd_factor, stack_maps
+from lmnn_sdp.losses.hinge import Weights
 from lmnn_sdp.losses.working_set import PairList, WorkingSet
+from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.programs.restriction import Restriction
 from lmnn_sdp.result import Status
-
-from .factor import stack_maps
 
 # (restriction, a guess of M, relative accuracy) -> (M, weights), or None on failure.
 RestrictedSolver = Callable[[Restriction, Floats, float], tuple[Floats, Floats] | None]
@@ -30,61 +30,73 @@ PATIENCE = 8
 GROWTH = 2
 
 
+def too_wide(program: Penalized, limit: int) -> str | None:
+    width = program.frame.W.shape[2]
+    advice = "Use solver='alm', or reduce the features with PCA."
+    return (
+        f"it has {width} dimensions, above the limit of {limit}. {advice}"
+        if width > limit
+        else None
+    )
+
+
 def solve_in_rounds(
-    problem: LMNNProblem,
+    program: Penalized,
     L: Floats,
     monitor: Monitor,
     solve: RestrictedSolver,
-    capacity: float,
-    limit: float,
+    usual: int,
+    entries: int,
 ) -> Status | None:
-    """The first restriction states up to `capacity` triplets one by one, and none over `limit`."""
-    best_L, best = L, np.inf
+    """A first restriction states the `usual` number of terms singly, but at least 3 an unknown.
+
+    It grows until its terms times the unknowns of one metric reach `entries`.
+    """
+    columns = L.shape[2] * (L.shape[2] + 1) // 2
+    capacity = max(usual, 3 * len(L) * columns) if program.all_pairs is None else np.inf
+    limit = max(capacity, entries // max(columns, 100))
+    best_L, best, accuracy, patience = L, np.inf, monitor.tol / 10, Patience(PATIENCE)
     pairs: WorkingSet | None = None
     weights: Floats = np.zeros(0)
-    accuracy, least_gap, idle = monitor.tol / 10, np.inf, 0
     while True:
-        also = weighted(pairs, weights, problem.mu)
-        survey = problem.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
-        monitor.offer_primal(survey.objective, survey.query.maps)
+        also = weighted(pairs, weights)
+        survey = program.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
+        monitor.offer(L)
         monitor.record()
         if monitor.done:
             return None
-        gap = monitor.objective - monitor.lower_bound
-        least_gap, idle = (gap, 0) if gap < 0.9 * least_gap else (least_gap, idle + 1)
+        if patience.runs_out(monitor.objective - monitor.lower_bound):
+            return Status.MEMORY_BUDGET if survey.crowded else Status.STALLED
         if survey.crowded:
-            if pairs is None or idle >= PATIENCE:
+            if pairs is None:
                 return Status.MEMORY_BUDGET
             L = _between(best_L, L)
             continue
-        if idle >= PATIENCE:
-            return Status.STALLED
         if survey.objective < best:
             best_L, best = L, survey.objective
         weights = moved(survey.working_set, pairs, weights)
         pairs = survey.working_set
-        restriction = Restriction.choose(problem, pairs, [L, best_L], weights, capacity)
+        restriction = Restriction.choose(program.charge, pairs, [L, best_L], weights, capacity)
         answer = solve(restriction, best_L.swapaxes(1, 2) @ best_L, accuracy)
         if answer is None:
             return Status.STALLED
         weights = restriction.unfold(answer[1])
-        proof = problem.prove(survey, weights)
-        monitor.offer_dual(proof.bound, proof)
+        bound = monitor.offer_dual(Weights(survey, weights))
         L = _low_rank_factor(restriction, answer[0], monitor.tol)
         value = restriction.value(L)
-        if value - proof.bound > monitor.tol / 2 * max(value, 1):
+        if value - bound > monitor.tol / 2 * max(value, 1):
             accuracy /= 10
         capacity = min(GROWTH * capacity, limit)
 
 
-def weighted(pairs: WorkingSet | None, weights: Floats, mu: float) -> PairList | None:
+def weighted(pairs: WorkingSet | None, weights: Floats) -> PairList | None:
     """The pairs that bear weight: a search must keep them, or the rounds may cycle."""
-    return None if pairs is None else pairs.chosen(weights.max(axis=1) > 1e-7 * mu)
+    return None if pairs is None else pairs.chosen((weights / pairs.limits).max(axis=1) > 1e-7)
 
 
 def moved(new: WorkingSet, old: WorkingSet | None, weights: Floats) -> Floats:
     """The weights of the old working set, if there was one, on the new."""
-    return np.zeros((len(new), new.targets.shape[1])) if old is None else new.carried(old, weights)
+    return np.zeros(new.shape) if old is None else new.carried(old, weights)
 
 
 def _between(A: Floats, B: Floats) -> Floats:

@@ -5,18 +5,23 @@ have been active stay in the active set, and an exact search renews it every few
 running average of mu x (triplet is active) serves as the dual weights.
 """
 
+from typing import Any
+
 import numpy as np
 
 from lmnn_sdp._limits import afford
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.monitor import Monitor
-from lmnn_sdp.geometry.linalg import psd_factor
-from lmnn_sdp.losses.lmnn import LMNNProblem
+from lmnn_sdp.core.patience import Patience
+from lmnn_sdp.geometry.linalg import psd_factor, stack_maps
+from lmnn_sdp.losses.hinge import Weights
 from lmnn_sdp.losses.working_set import WorkingSet
+from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.result import Status
 
-from .factor import stack_maps
+from .alm import refusal  # noqa: F401
 from .rounds import moved, weighted
+from .start import Start
 
 # The paper's schedule: a search every 10 steps; the step grows after a fall, halves after a rise.
 STEPS_PER_SEARCH = 10
@@ -30,70 +35,64 @@ PATIENCE = 30
 FORGET = 0.1
 
 
-def solve_subgradient(problem: LMNNProblem, L: Floats, monitor: Monitor) -> Status | None:
+def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
     pairs: WorkingSet | None = None
     average: Floats = np.zeros(0)
-    step, best_L = 0.0, L
-    least_gap, idle = np.inf, 0
+    step, L, best_L, patience = 0.0, start.L, start.L, Patience(PATIENCE, 1.0, monitor.tol / 10)
     while True:
-        also = weighted(pairs, average, problem.mu)
-        survey = problem.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
+        also = weighted(pairs, average)
+        survey = program.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
         if survey.objective <= monitor.objective:
             best_L = L
-        monitor.offer_primal(survey.objective, survey.query.maps)
+        monitor.offer(L)
         monitor.record()
         if monitor.done:
             return None
-        gained = monitor.gap < least_gap - monitor.tol / 10
-        least_gap, idle = (monitor.gap, 0) if gained else (least_gap, idle + 1)
-        if survey.crowded and (L is best_L or idle >= PATIENCE):
-            return Status.MEMORY_BUDGET
-        if idle >= PATIENCE:
-            return Status.STALLED
+        if patience.runs_out(monitor.gap) or (survey.crowded and L is best_L):
+            return Status.MEMORY_BUDGET if survey.crowded else Status.STALLED
         if survey.crowded or survey.objective > 2 * monitor.objective:
             L, step = best_L, step / 10  # the steps were far too long for the active set
             continue
         share = 1.0 if pairs is None else FORGET
         average = moved(survey.working_set, pairs, average)
         pairs = survey.working_set
-        L, step, weights = _descend(pairs, problem.mu, L, step, monitor)
+        L, step, weights = _descend(pairs, program.charge, L, step, monitor)
         average += share * (weights - average)
-        proof = problem.prove(survey, average)
-        monitor.offer_dual(proof.bound, proof)
+        monitor.offer_dual(Weights(survey, average))
 
 
 def _descend(
-    pairs: WorkingSet, mu: float, L: Floats, step: float, monitor: Monitor
+    pairs: WorkingSet, charge: Any, L: Floats, step: float, monitor: Monitor
 ) -> tuple[Floats, float, Floats]:
     """Some steps on a fixed active set. Returns L, the step size, and the mean weights."""
     slacks = pairs.slacks(pairs.points.mapped(L))
-    loss, active = np.sum(L**2) + mu * slacks.clip(0).sum(), slacks > 0
-    gradient = np.eye(L.shape[2]) - pairs.gram(mu * active)
-    times_active = np.zeros(active.shape)
+    loss, active = charge.value(L) + np.sum(pairs.limits * slacks.clip(0)), slacks > 0
+    G, times_active = pairs.gram(pairs.limits * active), np.zeros(active.shape)
     for _ in range(STEPS_PER_SEARCH):
-        afford(20 * gradient.size * L.shape[2])
-        M = L.swapaxes(1, 2) @ L
+        afford(20 * G.size * L.shape[2])
+        M, gradient = L.mT @ L, charge.slope(L) - G
         if step == 0:
             size, slope = (max(float(np.linalg.norm(A)), 1) for A in (M, gradient))
             step = FIRST_STEP * (size / slope)
         L = stack_maps([psd_factor(block) for block in M - step * gradient])
         slacks = pairs.slacks(pairs.points.mapped(L))
-        previous, loss = loss, np.sum(L**2) + mu * slacks.clip(0).sum()
+        previous, loss = loss, charge.value(L) + np.sum(pairs.limits * slacks.clip(0))
         step *= GROW if loss <= previous else SHRINK
-        gradient -= mu * _gram_of_changes(pairs, active, slacks > 0)
+        G += _gram_of_changes(pairs, active, slacks > 0)
         active = slacks > 0
         times_active += active
         if monitor.time_left <= 0:
             break
-    return L, step, mu * times_active / STEPS_PER_SEARCH
+    return L, step, pairs.limits * times_active / STEPS_PER_SEARCH
 
 
 def _gram_of_changes(pairs: WorkingSet, before: np.ndarray, after: np.ndarray) -> Floats:
     changed, slots = np.divmod(np.flatnonzero(before != after), before.shape[1])
     points = pairs.points
     if len(changed) > len(points.X):
-        return pairs.gram(after - before.astype(float))
-    X, signs = points.X[:, : points.width], np.where(after[changed, slots], 1.0, -1.0)
+        return pairs.gram(pairs.limits * (after - before.astype(float)))
+    X, caps = points.X[:, : points.width], pairs.caps[pairs.anchors[changed]]
+    signs = np.where(after[changed, slots], caps, -caps)
     G = np.zeros((len(points.blocks), points.width, points.width))
     far, near = [end[changed] for end in pairs.far], pairs.near[:, pairs.anchors[changed], slots]
     for (a, b), weights in ((far, signs), (near, -signs)):

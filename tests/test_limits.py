@@ -26,8 +26,7 @@ from lmnn_sdp import (
     solve_pola,
 )
 from lmnn_sdp.core import monitor
-from lmnn_sdp.losses import lmnn_search as survey
-from lmnn_sdp.losses.lmnn import LMNNProblem
+from lmnn_sdp.losses import lmnn_search, lmnn_tally
 
 X, y = blobs(45)
 LMNNS = [solve_lmnn, solve_multi_metric_lmnn]
@@ -137,9 +136,9 @@ def test_a_failed_allocation_is_named_or_leaves_the_best_answer(searches, monkey
     def failing(*arguments):
         if next(left, None) is None:
             raise MemoryError("no room")
-        return survey.tally_pairs(*arguments)
+        return lmnn_tally.tally_pairs(*arguments)
 
-    monkeypatch.setattr(inspect.getmodule(LMNNProblem), "tally_pairs", failing)
+    monkeypatch.setattr(lmnn_search, "tally_pairs", failing)
     if searches:
         with pytest.warns(ConvergenceWarning, match="memory"):
             assert confirm(X, y, solve_lmnn(X, y)).status == "memory_budget"

@@ -25,10 +25,10 @@ from lmnn_sdp import (
     solve_lmnn,
     solve_multi_metric_lmnn,
 )
+from lmnn_sdp.api.lmnn import state
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.estimators._selection import held_out_folds
 from lmnn_sdp.estimators._tuning import is_gain
-from lmnn_sdp.losses.lmnn import LMNNProblem
 
 AS_WRITTEN = {"regularization": 0, "n_passes": 1}
 IRIS, WINE = load_iris(return_X_y=True), load_wine(return_X_y=True)
@@ -60,10 +60,12 @@ def test_the_proof_of_a_tuned_fit_can_be_recomputed():
     model = LMNN().fit(X, y)
     result = model.result_
     assert model.scale_ == pytest.approx(X.std(axis=0))
-    problem = LMNNProblem(X / model.scale_, y, result.targets, result.mu, model.regularization_)
+    problem = state(
+        X / model.scale_, y, targets=result.targets, regularization=model.regularization_
+    )
     assert result.status == "optimal"
     assert problem.objective(result.L * model.scale_) == pytest.approx(result.objective)
-    bound = problem.lower_bound(result.dual.triplets, result.dual.weights)
+    bound = problem.lower_bound(result.dual)
     assert bound == pytest.approx(result.lower_bound)
     assert pdist(model.transform(X)) == pytest.approx(pdist(result.transform(X)))
 
@@ -118,7 +120,7 @@ def test_a_rectangular_map_beats_truncation_on_the_objective():
         LMNN(n_components=1, reduction=route, **AS_WRITTEN).fit(X, y)
         for route in ("truncate", "optimize")
     )
-    problem = LMNNProblem(X, y, cut.result_.targets, 0.5, 0.0)
+    problem = state(X, y, targets=cut.result_.targets)
     assert cut.components_.shape == fitted.components_.shape == (1, 13)
     assert cut.transform(X)[:, 0] == pytest.approx(cut.result_.transform(X)[:, 0])
     assert problem.objective(fitted.components_) < problem.objective(cut.components_)
@@ -205,7 +207,7 @@ def test_ctrl_c_hands_back_a_metric_in_the_units_of_x(monkeypatch):
     with pytest.raises(Interrupted) as stop:
         LMNN(standardize=True, **AS_WRITTEN).fit(X, y)
     result = stop.value.result
-    problem = LMNNProblem(X, y, result.targets, 0.5, 0.0)
+    problem = state(X, y, targets=result.targets)
     assert problem.objective(result.L) == pytest.approx(result.objective)
 
 

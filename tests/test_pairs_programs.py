@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from lmnn_sdp import mmc_model, pola_model, solve_mmc, solve_pola
 from lmnn_sdp.geometry.pair_operator import DifferenceOperator, GramOperator, LaplacianOperator
-from lmnn_sdp.programs import mmc_sweep as pair_sweep
+from lmnn_sdp.programs import mmc_sweep
 from lmnn_sdp.programs.mmc import MMCProblem
 from lmnn_sdp.programs.pola import POLAProblem
 from lmnn_sdp.programs.similarity import ClassPairs, ListedPairs
@@ -108,17 +108,17 @@ def test_any_dual_bounds_any_metric(seed):
 def test_the_tiled_pass_matches_the_listed_one_on_any_threads(
     classes, rows_for_kernel, monkeypatch
 ):
-    monkeypatch.setattr(pair_sweep, "ROWS_FOR_KERNEL", rows_for_kernel)
+    monkeypatch.setattr(mmc_sweep, "ROWS_FOR_KERNEL", rows_for_kernel)
     for name, value in {"TILE_ROWS": 7, "TILE_COLUMNS": 11, "ROWS_FOR_THREADS": 0}.items():
-        monkeypatch.setattr(pair_sweep, name, value)
+        monkeypatch.setattr(mmc_sweep, name, value)
     random = np.random.default_rng(classes)
     X, y = random.integers(-2, 3, (90, 3)).astype(float), random.integers(classes, size=90)
     Z, tiled, listed = X @ random.normal(size=(3, 3)), ClassPairs(y), ListedPairs(*all_pairs(y))
     sweeps = []
     for threads in "12":
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        sweeps.append(pair_sweep.sweep(X, Z, tiled))
-    for one, two, expected in zip(*sweeps, pair_sweep.sweep(X, Z, listed), strict=True):
+        sweeps.append(mmc_sweep.sweep(X, Z, tiled))
+    for one, two, expected in zip(*sweeps, mmc_sweep.sweep(X, Z, listed), strict=True):
         np.testing.assert_array_equal(one, two)
         np.testing.assert_allclose(one, expected, atol=1e-8 * np.abs(expected).max())
     for similar_only in (False, True):

@@ -10,8 +10,8 @@ from lmnn_sdp import Status, solve_lmnn, solve_multi_metric_lmnn
 from lmnn_sdp.geometry import layout
 from lmnn_sdp.geometry.impostors import pairs_within
 from lmnn_sdp.geometry.targets import find_targets
-from lmnn_sdp.losses import lmnn as problem_module
-from lmnn_sdp.solvers import choice
+from lmnn_sdp.losses import lmnn_search
+from lmnn_sdp.solvers import interior_point, staged
 
 
 @pytest.fixture(params=["numpy", "compiled"], scope="module", autouse=True)
@@ -65,7 +65,7 @@ def test_more_active_triplets_than_the_budget(solve, monkeypatch):
     X, y = blobs(600, d=4, classes=150, spread=0.5)
     many = {"partition": 2} if solve is solve_multi_metric_lmnn else {}
     roomy = solve(X, y, **many)
-    monkeypatch.setattr(problem_module, "BUDGET_TRIPLETS", 120_000)
+    monkeypatch.setattr(lmnn_search, "BUDGET_TRIPLETS", 120_000)
     result = confirm(X, y, solve(X, y, **many))
     assert len(result.dual.weights) > 120_000
     assert result.status == "optimal"
@@ -75,23 +75,22 @@ def test_more_active_triplets_than_the_budget(solve, monkeypatch):
 @pytest.mark.parametrize("solver", ["subgradient", "clarabel"])
 def test_a_solver_that_must_hold_its_triplets_names_the_budget(solver, monkeypatch):
     X, y = blobs(600, d=4, classes=150, spread=0.5)
-    monkeypatch.setattr(problem_module, "BUDGET_TRIPLETS", 120_000)
+    monkeypatch.setattr(lmnn_search, "BUDGET_TRIPLETS", 120_000)
     with pytest.warns(UserWarning, match="memory budget"):
         assert confirm(X, y, solve_lmnn(X, y, solver=solver)).status == "memory_budget"
 
 
 def test_the_interior_point_method_gets_a_second_turn_near_the_optimum(monkeypatch):
-    solve, gaps = choice._solve_interior, []
+    solve, gaps = interior_point.solve, []
 
     def crowded_at_first(problem, start, monitor):
         gaps.append(monitor.gap)
         if len(gaps) > 1:
             return solve(problem, start, monitor)
-        survey = problem.survey(start.L, 0.0)
-        monitor.offer_primal(survey.objective, survey.query.maps)
+        monitor.offer(start.L)
         return Status.MEMORY_BUDGET
 
-    monkeypatch.setattr(choice, "_solve_interior", crowded_at_first)
+    monkeypatch.setattr(interior_point, "solve", crowded_at_first)
     X, y = blobs(600, d=4)
     result = confirm(X, y, solve_lmnn(X, y, tol=1e-8))
     assert (result.status, result.solver) == ("optimal", "interior-point")
@@ -100,5 +99,5 @@ def test_the_interior_point_method_gets_a_second_turn_near_the_optimum(monkeypat
 
 def test_a_pilot_solve_leaves_the_answer_exact(monkeypatch):
     X, y = blobs(1500, d=2)
-    monkeypatch.setattr(choice, "PILOT_ROWS", 200)
+    monkeypatch.setattr(staged, "PILOT_ROWS", 200)
     assert confirm(X, y, solve_lmnn(X, y, solver="alm")).status == "optimal"

@@ -22,7 +22,7 @@ from lmnn_sdp import (
     solve_pola,
 )
 from lmnn_sdp.geometry.rounding import Centred
-from lmnn_sdp.losses import lmnn
+from lmnn_sdp.losses import lmnn_search
 from lmnn_sdp.programs.mmc import MMCProblem
 from lmnn_sdp.programs.similarity import ClassPairs
 
@@ -198,8 +198,8 @@ class TestTheAllowanceCoversRoundingAndLittleMore:
     def test_lmnn(self, rows, solve, crowded, monkeypatch):
         settings = {"tol": 1e-13}
         if crowded:
-            monkeypatch.setattr(lmnn, "BUDGET_TRIPLETS", 60)
-            monkeypatch.setattr(lmnn, "BUDGET_PER_ROW", 1)
+            monkeypatch.setattr(lmnn_search, "BUDGET_TRIPLETS", 60)
+            monkeypatch.setattr(lmnn_search, "BUDGET_PER_ROW", 1)
             settings |= {"solver": "alm", "max_iter": 6}
         result = solve(rows, y, **settings)
         assert result.dual._is_built != crowded

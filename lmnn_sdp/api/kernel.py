@@ -30,13 +30,12 @@ from lmnn_sdp.programs.kernel import (
     target_space,
 )
 from lmnn_sdp.result import Interrupted
-from lmnn_sdp.solvers.choice import check_full_size
 
-from ._lmnn_steps import Inputs
+from ._lmnn_inputs import Inputs
 from .lmnn import solve_lmnn
 
 if TYPE_CHECKING:
-    from lmnn_sdp.programs.models import LMNNModel
+    from lmnn_sdp.programs.models import Model
 
 
 @within_memory
@@ -155,7 +154,7 @@ def kernel_lmnn_model(
     mu: float = 0.5,
     regularization: float = 1.0,
     targets: ArrayLike | None = None,
-) -> LMNNModel:
+) -> Model:
     """State kernel LMNN over every triplet in cvxpy, for the kernel matrix K of a few dozen rows.
 
     The model is as `lmnn_model`'s, and its variable `M` is A. Arguments are those of
@@ -168,19 +167,20 @@ def kernel_lmnn_model(
     >>> print(round(model.problem().solve(solver="CLARABEL"), 3))
     1.667
     """
-    from lmnn_sdp.programs.models import full_model
+    from lmnn_sdp.programs.models import triplet_model
 
     K = check_features(K)
     with derived_from(None):
         inputs = Inputs(K, y, n_neighbors, mu, regularization, targets)
-    check_full_size(inputs.codes, inputs.k, len(K))
+    inputs.check_full_size()
     coordinates = fit_kernel_map(K, "precomputed", None, 1, 0, None, 0).coordinates(K)
     chosen = inputs.targets(Rows(coordinates, inputs.codes))
     i, slots = np.nonzero(chosen >= 0)
     j = chosen[i, slots]
     penalty = inputs.regularization * np.sum(K[i, i] + K[j, j] - 2 * K[i, j]) / coordinates.shape[1]
     P = (1 - inputs.mu) * ((K[i] - K[j]).T @ (K[i] - K[j]) + penalty * K)
-    model = full_model(K, inputs.codes, chosen, np.zeros(len(K), int), P[None], inputs.mu)
+    triplets, caps = inputs.triplets(inputs.program(), None), np.full(len(K), inputs.mu)
+    model = triplet_model(K, triplets, np.zeros(len(K), int), P[None], caps)
     model.M = model.M[0]
     return model
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._limits import within_memory
-from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_integer
 from lmnn_sdp.core.monitor import Monitor
-from lmnn_sdp.losses.lmnn import LMNNProblem
+from lmnn_sdp.core.registry import find_solver
+from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.result import LMNNResult, Result
-from lmnn_sdp.solvers.choice import check_full_size, check_solver, run_solver
-from lmnn_sdp.solvers.rectangular import solve_rectangular
 
-from ._lmnn_steps import Inputs, check_warm_start, checked, prepare, warm, warn_if_memorised
+from ._lmnn_inputs import Inputs, dual_of, warn_if_memorised
+from ._steps import solve_penalized
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -95,33 +93,21 @@ def solve_lmnn(
     """
     monitor = Monitor(tol, max_iter, max_time, verbose)
     inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
-    solver, d = check_solver(solver), inputs.X.shape[1]
+    algorithm = find_solver("lmnn", solver)
     if n_components is not None:
-        check_integer("n_components", n_components, 1, d)
+        check_integer("n_components", n_components, 1, inputs.X.shape[1])
     if not working_set:
-        check_full_size(inputs.codes, inputs.k, d)
-
-    with inputs.rows(search, client) as rows:
-        chosen = inputs.targets(rows)
-        problem = LMNNProblem(
-            rows, inputs.codes, chosen, inputs.mu, inputs.regularization, search=search
-        )
-        L = None if warm_start is None else check_warm_start(problem, warm_start)
-
-        def solve() -> Any:
-            prepare(problem, solver, working_set, monitor)
-            start = None if L is None else warm(problem, L, warm_start)
-            if n_components is None:
-                return run_solver(problem, solver, start, monitor)
-            return solve_rectangular(problem, solver, start, monitor, n_components)
-
-        def build(L: Floats, **fields: Any) -> LMNNResult:
-            mu, regularization = inputs.mu, inputs.regularization
-            return LMNNResult(
-                L=L[0], targets=chosen, mu=mu, regularization=regularization, **fields
-            )
-
-        check = partial(checked, problem, monitor, build=build, rank=n_components)
-        result = monitor.run(solver, solve, check)
-    warn_if_memorised(problem, result, "Set regularization above 0.")
+        inputs.check_full_size()
+    with inputs.rows(client) as rows:
+        program = inputs.program(rows, search=search, rank=n_components)
+        dual = dual_of(warm_start, program)
+        result = solve_penalized(program, monitor, algorithm, warm_start, dual, working_set)
+    warn_if_memorised(program, result, "Set regularization above 0.")
     return result
+
+
+def state(X: Any, y: Any, partition: Any = None, pooling: float = 0, **settings: Any) -> Penalized:
+    inputs = Inputs(X, y, **settings)
+    return inputs.program(
+        None, None if partition is None else inputs.partition(partition, 0), pooling
+    )

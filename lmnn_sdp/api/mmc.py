@@ -2,44 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._limits import within_memory
-from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import check_real, check_training_rows
-from lmnn_sdp.core.monitor import Answer, Monitor
-from lmnn_sdp.geometry.rounding import Rounded
-from lmnn_sdp.programs.mmc import MMCModel, MMCProblem, build_model
+from lmnn_sdp._validation import check_flag, check_map, check_real, check_training_rows
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.core.registry import find_solver
+from lmnn_sdp.programs.mmc import MMCProblem
 from lmnn_sdp.programs.mmc_sweep import sweep_work
 from lmnn_sdp.programs.similarity import check_not_pairs, read_pairs
-from lmnn_sdp.result import Result, Status
-from lmnn_sdp.solvers import mmc_power, pairs_conic
+from lmnn_sdp.result import MMCResult, Result
 
-from ._similarity_steps import PairResult, check_model_size, check_solver, pair_fields, starting_map
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class MMCResult(PairResult):
-    """A `Result` of MMC, whose `objective` and `lower_bound` are negated sums of distances.
-
-    Attributes
-    ----------
-    dual : ndarray of shape (rank, d)
-        A linear map in the units of X, whose distances are the s_p that prove the bound.
-    similar, dissimilar : ndarray of shape (pairs, 2) or None
-        The pairs given, or None if labels implied them.
-    diagonal, regularization
-        The program's settings.
-    """
-
-    diagonal: bool
-    regularization: float
+if TYPE_CHECKING:
+    from lmnn_sdp.programs.models import Model
 
 
 @within_memory
@@ -99,35 +78,21 @@ def solve_mmc(
     optimal -781.17
     """
     monitor = Monitor(tol, max_iter, max_time, verbose)
-    solver = check_solver(solver, ("power",))
-    problem = _problem(X, y, similar, dissimilar, diagonal, regularization, solver != "power")
-    d = problem.X.shape[1]
-    given = None if warm_start is None else starting_map(warm_start, d)
+    algorithm = find_solver("mmc", solver)
+    program = state(X, y, similar, dissimilar, diagonal, regularization)
+    given = None if warm_start is None else check_map("warm_start", warm_start, program.X.shape[1])
 
-    def solve() -> Status | None:
-        width = problem.frame.width
-        monitor.reserve(2 * sweep_work(problem.pairs, width, width) + 60 * width**3)
-        start = None if given is None else problem.to_whitened(given)
-        mmc_power.offer(
-            problem, monitor, np.eye(width) if start is None or not start.any() else start
-        )
+    def begin() -> Floats:
+        width = program.frame.width
+        monitor.reserve(2 * sweep_work(program.pairs, width, width) + 60 * width**3)
+        K = np.zeros(0) if given is None else program.to_whitened(given)
+        K = K if K.any() else np.eye(width)
+        monitor.offer(K)
+        monitor.offer_dual(K)
         monitor.record()
-        return (mmc_power.solve if solver == "power" else pairs_conic.solve_mmc)(problem, monitor)
+        return K
 
-    def check(K: Floats | None, proof: Floats | None) -> Answer[MMCResult]:
-        L: Floats = np.zeros((1, d))
-        dual = L
-        values = Rounded(0.0), Rounded(-np.inf)
-        if K is not None and proof is not None:
-            L = problem.to_original(K)
-            dual = L if proof is K else proof @ problem.frame.W.T
-            values = problem.checked(L, dual)
-        settings = {"diagonal": problem.diagonal, "regularization": float(regularization)}
-        fields: dict[str, Any] = settings | pair_fields(problem.pairs)
-        return Answer(*values, partial(MMCResult, L=L, dual=dual.copy(), **fields))
-
-    with single_threaded_blas():
-        return monitor.run(solver, solve, check)
+    return monitor.run(program, *algorithm, begin)
 
 
 def mmc_model(
@@ -138,7 +103,7 @@ def mmc_model(
     dissimilar: ArrayLike | None = None,
     diagonal: bool = False,
     regularization: float = 0.0,
-) -> MMCModel:
+) -> Model:
     """The program of `solve_mmc` in cvxpy, in the units of X, to be changed and solved.
 
     Returns
@@ -157,19 +122,17 @@ def mmc_model(
     >>> problem.status
     'optimal'
     """
-    problem = _problem(X, y, similar, dissimilar, diagonal, regularization, explicit=True)
-    _ = problem.frame  # raises if the program is unbounded
-    return build_model(problem.X, problem.pairs, problem.S, problem.diagonal)
+    program = state(X, y, similar, dissimilar, diagonal, regularization)
+    if fault := program.too_large():
+        raise ValueError(fault)
+    _ = program.frame  # raises if the program is unbounded
+    return program.model(program.X, program.S)
 
 
-def _problem(
-    X: Any, y: Any, similar: Any, dissimilar: Any, diagonal: Any, strength: Any, explicit: bool
+def state(
+    X: Any, y: Any, similar: Any, dissimilar: Any, diagonal: Any, regularization: Any
 ) -> MMCProblem:
     check_not_pairs(X, y)
     X = check_training_rows(X)
-    pairs = read_pairs(len(X), y, similar, dissimilar)
-    if not isinstance(diagonal, bool | np.bool_):
-        raise ValueError(f"diagonal must be True or False, not {diagonal!r}.")
-    if explicit:
-        check_model_size(pairs.counts[1], X.shape[1], bool(diagonal))
-    return MMCProblem(X, pairs, bool(diagonal), check_real("regularization", strength, 0))
+    pairs, diagonal = read_pairs(len(X), y, similar, dissimilar), check_flag("diagonal", diagonal)
+    return MMCProblem(X, pairs, diagonal, check_real("regularization", regularization, 0))

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from lmnn_sdp._validation import check_real
-from lmnn_sdp.geometry.rows import Rows
-from lmnn_sdp.losses.pull import Pull
-from lmnn_sdp.programs.models import LMNNModel, full_model
-from lmnn_sdp.solvers.choice import check_full_size
+from lmnn_sdp.programs.models import Model, triplet_model
 
-from ._lmnn_steps import Inputs
-from .multi_metric import check_partition
+from ._lmnn_inputs import Inputs
 
 
 def lmnn_model(
@@ -25,7 +19,7 @@ def lmnn_model(
     targets: ArrayLike | None = None,
     partition: str | int | ArrayLike | None = None,
     pooling: float = 0.0,
-) -> LMNNModel:
+) -> Model:
     """State LMNN over every triplet in cvxpy, with M in the units of X. For small data.
 
     Arguments are those of `solve_lmnn` and `solve_multi_metric_lmnn`. With a `partition`,
@@ -39,13 +33,13 @@ def lmnn_model(
     0.4
     """
     inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
-    check_full_size(inputs.codes, inputs.k, inputs.X.shape[1])
-    chosen = inputs.targets(Rows(inputs.X, inputs.codes))
-    single = partition is None
-    parts = np.zeros(len(chosen), int) if single else check_partition(inputs, partition, 0)
-    pooling = check_real("pooling", pooling, 0, 1, "[]")
-    P = Pull(inputs.X, chosen, parts, inputs.mu, inputs.regularization, pooling).matrices()
-    model = full_model(inputs.X, inputs.codes, chosen, parts, P, inputs.mu)
-    if single:
+    inputs.check_full_size()
+    program = inputs.program(
+        None, None if partition is None else inputs.partition(partition, 0), pooling
+    )
+    loss, triplets = program.loss, inputs.triplets(program, None)
+    parts, caps = loss.parts[loss.rows.places], loss.caps[loss.rows.places]
+    model = triplet_model(inputs.X, triplets, parts, program.charge.matrices(), caps)
+    if partition is None:
         model.M = model.M[0]
     return model

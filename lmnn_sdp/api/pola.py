@@ -2,50 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._limits import within_memory
-from lmnn_sdp._threads import single_threaded_blas
-from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import check_real, check_training_rows
-from lmnn_sdp.core.monitor import Answer, Monitor
-from lmnn_sdp.geometry.linalg import canonical
-from lmnn_sdp.programs.pola import POLAModel, POLAProblem, build_model
-from lmnn_sdp.programs.similarity import Pairs, check_not_pairs, read_pairs
-from lmnn_sdp.result import Result, Status
-from lmnn_sdp.solvers import pairs_conic, pola_alm, pola_online
+from lmnn_sdp._validation import check_map, check_real, check_training_rows
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.core.registry import find_solver
+from lmnn_sdp.programs.pola import POLAProblem, Start
+from lmnn_sdp.programs.similarity import check_not_pairs, read_pairs
+from lmnn_sdp.result import POLAResult, Result
 
-from ._similarity_steps import PairResult, check_model_size, check_solver, pair_fields, starting_map
+if TYPE_CHECKING:
+    from lmnn_sdp.programs.models import Model
 
-_OWN_SOLVERS = ("alm", "online")
+# Passes of the online algorithm when `max_iter` is not given.
+_ONLINE_PASSES = 10
 # The bound holds fourth powers of the differences.
 _LARGEST_RANGE = 1e60
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class POLAResult(PairResult):
-    """A `Result` of POLA.
-
-    Attributes
-    ----------
-    threshold : float
-        b: a pair whose squared distance is below it is predicted to be similar.
-    dual : ndarray of shape (pairs,)
-        Each pair's weight in [0, C], the similar pairs first. Pairs (a, b) that labels imply have
-        a < b, and are ordered within each kind by a and then b.
-    similar, dissimilar : ndarray of shape (pairs, 2) or None
-        The pairs given, or None if labels implied them.
-    C : float
-        The weight of the hinge loss.
-    """
-
-    threshold: float
-    C: float
 
 
 @within_memory
@@ -104,40 +80,26 @@ def solve_pola(
     >>> print(result.status, round(result.objective, 1), round(result.threshold, 1))
     optimal 1612.9 1.7
     """
-    if solver == "online" and max_iter is None:
-        max_iter = pola_online.DEFAULT_PASSES
+    algorithm = find_solver("pola", solver)
+    if algorithm[0] == "online" and max_iter is None:
+        max_iter = _ONLINE_PASSES
     monitor = Monitor(tol, max_iter, max_time, verbose)
-    solver = check_solver(solver, _OWN_SOLVERS)
-    problem, pairs = _problem(X, y, similar, dissimilar, C, solver not in _OWN_SOLVERS)
-    start = L, threshold, weights = _start(problem, warm_start)
+    program = state(X, y, similar, dissimilar, C)
+    d, weights = program.X.shape[1], np.zeros(len(program.pairs))
+    L = np.zeros((1, d)) if warm_start is None else check_map("warm_start", warm_start, d)
+    if isinstance(warm_start, POLAResult) and len(warm_start.dual) == len(weights):
+        weights = np.minimum(warm_start.dual, program.C)
+    start = Start(L, getattr(warm_start, "threshold", 1.0), weights, random_state)
 
-    def solve() -> Status | None:
-        monitor.offer_primal(problem.objective(L, threshold), (L, threshold))
-        monitor.offer_dual(0.0, np.zeros_like(weights))
-        width = len(problem.axes.variances)
+    def begin() -> Start:
+        monitor.offer(start[:2])
+        width = len(program.axes.variances)
         monitor.reserve(len(weights) * (width**2 + 300 * width + 3_000) + 80 * width**3)
-        monitor.offer_dual(problem.lower_bound(weights), weights)
+        monitor.offer_dual(weights)
         monitor.record()
-        if solver == "alm":
-            return pola_alm.solve(problem, monitor, start)
-        if solver == "online":
-            from sklearn.utils import check_random_state
+        return start
 
-            return pola_online.solve(problem, monitor, start, check_random_state(random_state))
-        return pairs_conic.solve_pola(problem, monitor)
-
-    def check(primal: tuple[Floats, float], dual: Floats) -> Answer[POLAResult]:
-        L, threshold = canonical(primal[0], problem.X), float(primal[1])
-        fields: dict[str, Any] = pair_fields(pairs) | {
-            "threshold": threshold,
-            "dual": dual,
-            "C": problem.C,
-        }
-        values = problem.checked_objective(L, threshold), problem.checked_bound(dual)
-        return Answer(*values, partial(POLAResult, L=L, **fields))
-
-    with single_threaded_blas():
-        return monitor.run(solver, solve, check)
+    return monitor.run(program, *algorithm, begin)
 
 
 def pola_model(
@@ -147,7 +109,7 @@ def pola_model(
     similar: ArrayLike | None = None,
     dissimilar: ArrayLike | None = None,
     C: float = 1.0,
-) -> POLAModel:
+) -> Model:
     """The program of `solve_pola` in cvxpy, in the units of X, to be changed and solved.
 
     Returns
@@ -166,28 +128,14 @@ def pola_model(
     >>> print(model.threshold.value.round(3))
     3.0
     """
-    return build_model(_problem(X, y, similar, dissimilar, C, explicit=True)[0])
+    program = state(X, y, similar, dissimilar, C)
+    if fault := program.too_large():
+        raise ValueError(fault)
+    return program.model(program.X)
 
 
-def _problem(
-    X: Any, y: Any, similar: Any, dissimilar: Any, C: Any, explicit: bool
-) -> tuple[POLAProblem, Pairs]:
+def state(X: Any, y: Any, similar: Any, dissimilar: Any, C: Any) -> POLAProblem:
     check_not_pairs(X, y)
     X = check_training_rows(X, _LARGEST_RANGE)
     pairs = read_pairs(len(X), y, similar, dissimilar)
-    if explicit:
-        check_model_size(sum(pairs.counts), X.shape[1])
-    return POLAProblem(X, pairs, check_real("C", C, 0, ends="()")), pairs
-
-
-def _start(problem: POLAProblem, warm_start: Any) -> tuple[Floats, float, Floats]:
-    """L, the threshold and the weights."""
-    d, weights = problem.X.shape[1], np.zeros(len(problem.pairs))
-    if warm_start is None:
-        return np.zeros((1, d)), 1.0, weights
-    L = starting_map(warm_start, d)
-    if not isinstance(warm_start, POLAResult):
-        return L, 1.0, weights
-    if len(warm_start.dual) == len(weights):
-        weights = np.minimum(warm_start.dual, problem.C)
-    return L, warm_start.threshold, weights
+    return POLAProblem(X, pairs, check_real("C", C, 0, ends="()"))

@@ -7,11 +7,12 @@ import numpy as np
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_classes
-from lmnn_sdp.api._lmnn_steps import _check_targets
+from lmnn_sdp.api._lmnn_inputs import _check_targets
+from lmnn_sdp.core.registry import entry_of, load
 from lmnn_sdp.estimators._base import leading_components
 from lmnn_sdp.programs.similarity import check_pairs
-from lmnn_sdp.result import LMNNResult, Status, _relative_gap
-from lmnn_sdp.verify import lmnn, mmc, numerics, pola
+from lmnn_sdp.result import Status, _relative_gap
+from lmnn_sdp.verify.numerics import rounding
 
 from ._data import Data
 from ._model import Model
@@ -66,21 +67,17 @@ def _second_opinion(result: Any, X: Floats, y: Any) -> tuple[float, float, float
     """The objective, the bound, and the share of the objective that rounding can explain."""
     if (scale := getattr(result, "scale", None)) is not None:
         X, result = X / scale, replace(result, L=result.L * scale)
-    if isinstance(result, LMNNResult):
-        if len(result.targets) != len(X):
-            raise ValueError(
-                f"The model was fitted on {len(result.targets):,} rows, not {len(X):,}."
-            )
-        codes = check_classes(y, len(X))[1]
-        _check_targets(result.targets, codes)
-        values = lmnn.recheck(result, X, codes)
-    else:
-        recheck = pola.recheck if hasattr(result, "threshold") else mmc.recheck
-        if result.similar is not None:
-            for name in ("similar", "dissimilar"):
-                check_pairs(name, getattr(result, name), len(X))
-        values = recheck(result, X, check_classes(y, len(X))[1] if result.similar is None else None)
-    return *values, numerics.rounding(result.L, X)
+    pairs = {name: getattr(result, name, None) for name in ("similar", "dissimilar")}
+    if (targets := getattr(result, "targets", None)) is not None and len(targets) != len(X):
+        raise ValueError(f"The model was fitted on {len(targets):,} rows, not {len(X):,}.")
+    codes = None if y is None or pairs["similar"] is not None else check_classes(y, len(X))[1]
+    if targets is not None and codes is not None:
+        _check_targets(targets, codes)
+    for name, listed in pairs.items():
+        if listed is not None:
+            check_pairs(name, listed, len(X))
+    objective, bound = load("verify", entry_of(result).module).recheck(result, X, codes)
+    return objective, bound, rounding(result.L, X)
 
 
 def _false_claim(result: Any, objective: float, bound: float, rounding: float) -> str | None:

@@ -4,17 +4,18 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
+import lmnn_sdp
 from lmnn_sdp._limits import GRACE_SECONDS, OutOfTime, seconds_for, time_limit
+from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._validation import check_integer, check_real
-from lmnn_sdp.geometry.rounding import Rounded
-from lmnn_sdp.result import Interrupted, Record, Result, Status, _relative_gap
+from lmnn_sdp.result import Interrupted, Record, Status, _relative_gap
 
-R = TypeVar("R", bound=Result)
+from .protocols import Answer, Program, Solver
+from .registry import PROGRAMS
 
 # Seconds before `verbose=None` shows progress: quick fits stay silent.
 QUIET_SECONDS = 2.0
@@ -32,24 +33,14 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Answer(Generic[R]):
-    """The two numbers, recomputed from the very map and dual that `build` puts in the result.
-
-    `build` is handed every field of `Result` but `L` and `dual`.
-    """
-
-    objective: Rounded
-    lower_bound: Rounded
-    build: Callable[..., R]
-
-
 class Monitor:
-    """Solvers offer points with their values; the monitor alone grants "optimal", after a check.
+    """Solvers offer maps and duals, and the program scores them. Only its check grants "optimal".
 
     The best primal point and the best dual point are kept apart, and may come from different
     iterations. Solvers must not change a point after offering it.
     """
+
+    program: Program
 
     def __init__(
         self, tol: float, max_iter: int | None, max_time: float | None, verbose: bool | None
@@ -67,8 +58,8 @@ class Monitor:
         self.history: list[Record] = []
         self._started = time.perf_counter()
         self._bar: Any = None
-        self._check: Callable[[Any, Any], Answer[Any]] | None = None
-        self._answer: Answer[Any] | None = None
+        self._is_stage = False
+        self._answer: Answer | None = None
         self._shortfall = 0.0
 
     @property
@@ -94,9 +85,13 @@ class Monitor:
         """Whether to stop. The first record is the start, and does not count as an iteration."""
         return self._limit() is not None
 
-    def stage(self, tol: float, max_iter: float = np.inf, share: float = 0.5) -> "Monitor":
+    def stage(
+        self, program: Program, tol: float, max_iter: float = np.inf, share: float = 0.5
+    ) -> "Monitor":
         """A silent monitor for a preliminary problem, with a `share` of the time. No check runs."""
         stage = Monitor(tol, None, None, False)
+        stage.program, stage.solver, stage._is_stage = program, self.solver, True
+        stage.offer_dual(None)
         stage.max_iter, left = min(max_iter, self.max_iter), self.time_left
         stage.max_time = min(share * left, left)  # an overrun is not shared out
         return stage
@@ -106,13 +101,17 @@ class Monitor:
         if self.max_time < np.inf:
             self.max_time -= max(seconds_for(work) - CHECK_SECONDS, 0)
 
-    def offer_primal(self, objective: float, primal: Any) -> None:
+    def offer(self, primal: Any) -> None:
+        objective, point = self.program.score(primal, self.search_seconds)
         if objective < self.objective:
-            self.objective, self.primal, self._answer = float(objective), primal, None
+            self.objective, self.primal, self._answer = float(objective), point, None
 
-    def offer_dual(self, lower_bound: float, dual: Any) -> None:
-        if lower_bound > self.lower_bound:
-            self.lower_bound, self.dual, self._answer = float(lower_bound), dual, None
+    def offer_dual(self, dual: Any) -> float:
+        """Returns what it proves."""
+        bound, point = self.program.prove(dual)
+        if bound > self.lower_bound:
+            self.lower_bound, self.dual, self._answer = float(bound), point, None
+        return bound
 
     def record(self) -> None:
         """End an iteration."""
@@ -123,19 +122,19 @@ class Monitor:
         elif self.verbose is None and row.time > QUIET_SECONDS:
             self._show_progress(row)
 
-    def run(
-        self,
-        solver: str,
-        solve: Callable[[], Status | None],
-        check: Callable[[Any, Any], Answer[R]],
-    ) -> R:
-        """Run `solve`, which may return why it gave up, then make the result.
+    def run(self, program: Program, name: str, solver: Solver, begin: Callable[[], Any]) -> Any:
+        """The result of the solver, from the start that `begin` makes on this clock."""
 
-        `check(primal, dual)` judges the best points. Either is None if time ran out before one.
-        """
-        self.solver, self._check = solver, check
+        def solve() -> Status | None:
+            if reason := solver.refusal(program):
+                raise ValueError(f"solver={name!r} does not support this program: {reason}")
+            return solver.solve(program, begin(), self)
+
+        self.program, self.solver = program, name
         try:
-            result: R = self._result(self._why_it_stops(solve))
+            with single_threaded_blas():
+                self.offer_dual(None)
+                result = self._result(self._why_it_stops(solve))
         except KeyboardInterrupt:
             if self.primal is None or self.lower_bound == -np.inf:
                 raise
@@ -147,10 +146,10 @@ class Monitor:
             from sklearn.exceptions import ConvergenceWarning
 
             warnings.warn(
-                f"Solver {solver!r} {_ADVICE[result.status]} at gap {result.gap:.2g}, above "
+                f"Solver {name!r} {_ADVICE[result.status]} at gap {result.gap:.2g}, above "
                 f"tol={self.tol:g}. The result is the best metric found.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         return result
 
@@ -167,7 +166,7 @@ class Monitor:
         return self._limit() or reason or Status.STALLED
 
     def _limit(self) -> Status | None:
-        if self.gap <= self.tol and self._check is not None:
+        if self.gap <= self.tol and not self._is_stage:
             self._checked()
         if self.gap <= self.tol:
             return Status.OPTIMAL
@@ -178,13 +177,12 @@ class Monitor:
             return Status.MAX_ITER
         return Status.MAX_TIME if self.time_left <= 0 else None
 
-    def _checked(self) -> Answer[Any]:
+    def _checked(self) -> Answer:
         """Replace the offered values by those that the best points really have."""
         if self._answer is None:
-            assert self._check is not None
-            claimed = self.gap
+            claimed, seconds = self.gap, max(self.time_left, 0) + GRACE_SECONDS
             with time_limit(lambda: np.inf):
-                answer = self._check(self.primal, self.dual)
+                answer = self.program.check(self.primal, self.dual, seconds)
             objective, bound = answer.objective.value, answer.lower_bound.value
             if not bound <= objective:
                 raise RuntimeError(
@@ -196,7 +194,7 @@ class Monitor:
                 self._shortfall = min(self.gap - claimed, self._rounding(answer))
         return self._answer
 
-    def _rounding(self, answer: Answer[Any]) -> float:
+    def _rounding(self, answer: Answer) -> float:
         """The part of the gap that is an allowance for rounding."""
         allowance = answer.objective.allowance + answer.lower_bound.allowance
         return allowance / max(abs(answer.objective.value), 1.0)
@@ -206,9 +204,11 @@ class Monitor:
         gap = _relative_gap(self.objective, self.lower_bound)
         if gap <= self.tol:
             status = Status.OPTIMAL
-        elif status is Status.STALLED and self._rounding(answer) > ROUNDING_SHARE * self.tol:
-            status = Status.PRECISION
-        return answer.build(
+        elif status in (Status.STALLED, Status.OPTIMAL):  # whatever the solver says
+            on_rounding = self._rounding(answer) > ROUNDING_SHARE * self.tol
+            status = Status.PRECISION if on_rounding else Status.STALLED
+        return getattr(lmnn_sdp, PROGRAMS[self.program.name].result)(
+            **answer.fields,
             objective=self.objective,
             lower_bound=self.lower_bound,
             status=status,

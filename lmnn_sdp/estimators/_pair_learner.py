@@ -12,12 +12,12 @@ from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_width
+from lmnn_sdp.geometry.scatter import Scatter
 from lmnn_sdp.programs.similarity import (
     ClassPairs,
     ListedPairs,
     Pairs,
     check_not_pairs,
-    pair_distances,
     read_pairs,
 )
 
@@ -70,7 +70,7 @@ def choose_on_pairs(
     is_dissimilar = np.repeat([False, True], held.counts)
     with quiet_trials():
         scores = [
-            roc_auc_score(is_dissimilar, pair_distances(X @ L.T, np.concatenate(held)))
+            roc_auc_score(is_dissimilar, Scatter(*np.concatenate(held).T).distances(X @ L.T))
             for L in learn(X, training)
         ]
     return candidates[int(np.argmax(scores))]

@@ -20,6 +20,12 @@ def psd_factor(M: Floats, floor: float = 0.0) -> Floats:
     return (vectors[:, kept] * np.sqrt(values[kept])).T
 
 
+def stack_maps(maps: list[Floats]) -> Floats:
+    """One map a part, padded with rows of zeros to a common rank of at least 1."""
+    rank = max(1, *map(len, maps))
+    return np.stack([np.pad(L, [(0, rank - len(L)), (0, 0)]) for L in maps])
+
+
 def column_spread(X: Floats) -> Floats:
     """Each column's standard deviation, or 1 for a constant column."""
     return np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
@@ -70,9 +76,9 @@ def widest_columns(X: Floats, limit: int = 500) -> Floats:
 class Svec:
     """Symmetric matrices as vectors of their upper triangles, scaled to keep inner products."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, diagonal: bool = False) -> None:
         self.width = width
-        self.rows, self.columns = np.triu_indices(width)
+        self.rows, self.columns = np.diag_indices(width) if diagonal else np.triu_indices(width)
         self.scale = np.where(self.rows == self.columns, 1.0, np.sqrt(2))
 
     def pack(self, A: Floats) -> Floats:
@@ -81,7 +87,7 @@ class Svec:
     def unpack(self, a: Floats) -> Floats:
         """A stack of matrices, from their vectors joined end to end."""
         entries = a.reshape(-1, len(self.scale)) / self.scale
-        A = np.empty((len(entries), self.width, self.width))
+        A = np.zeros((len(entries), self.width, self.width))
         A[:, self.rows, self.columns] = A[:, self.columns, self.rows] = entries
         return A
 

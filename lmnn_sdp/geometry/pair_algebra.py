@@ -1,4 +1,4 @@
-"""Operations on lists of index pairs, compiled or in NumPy. Matrices come `padded`."""
+"""Operations on lists of index pairs, compiled or in NumPy. Compiled, matrices come `padded`."""
 
 from collections.abc import Sequence
 
@@ -10,11 +10,11 @@ from lmnn_sdp._types import Floats, Ints
 
 from .linalg import squared_norms
 
-# Entries of the differences that NumPy holds at a time.
-CHUNK_ENTRIES = 500_000
+# Entries of the differences that NumPy holds at a time: cache use against calls.
+CHUNK_ENTRIES = 1 << 16
 
 
-def pair_distances(A: Floats, B: Floats, a: Ints, b: Ints, compiled: bool) -> Floats:
+def pair_distances(A: Floats, B: Floats, a: Ints, b: Ints, compiled: bool = False) -> Floats:
     """|A[a] - B[b]|^2, from the differences, so with no cancellation."""
     out = np.empty(len(a), A.dtype)
     if compiled:
@@ -23,7 +23,9 @@ def pair_distances(A: Floats, B: Floats, a: Ints, b: Ints, compiled: bool) -> Fl
         kernels.pair_distances(A, B, a, b, out)
     else:
         for part in slices(len(a), 1 + len(a) * A.shape[1] // CHUNK_ENTRIES):
-            out[part] = squared_norms(A.take(a[part], axis=0) - B.take(b[part], axis=0))
+            V = A.take(a[part], axis=0)
+            V -= B.take(b[part], axis=0)
+            out[part] = squared_norms(V)
     return out
 
 
@@ -84,19 +86,3 @@ def group_by_row(
 
 def row_of_each(starts: Ints) -> Ints:
     return np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
-
-
-def match_within_rows(
-    starts: Ints, values: Ints, old_starts: Ints, old_values: Ints, compiled: bool
-) -> Ints:
-    """Where each (row, value) of one grouped list stands in another, or -1."""
-    n = len(starts) - 1
-    if compiled:
-        from . import kernels
-
-        out = np.empty(len(values), np.int64)
-        kernels.match_within_rows(starts, values, old_starts, old_values, np.full(n, -1), out)
-        return out
-    table = np.full((n, n), -1)
-    table[row_of_each(old_starts), old_values] = np.arange(len(old_values))
-    return table[row_of_each(starts), values]

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.programs.similarity import chunks, differences
 
 from .layout import LANES, padded
 from .pair_algebra import add_laplacian_product, pair_distances
+from .scatter import Scatter
 
 # The most entries kept of the pairs' differences, or of a matrix over all rows: 100 MB.
 STORED_ENTRIES = 12_500_000
@@ -46,13 +46,13 @@ class DifferenceOperator:
     def curvature(self) -> Floats:
         """An estimate of Σ C_p², entry by entry: the diagonal of `scatter` after `distances`."""
         stride = 1 + len(self.pairs) // CURVATURE_SAMPLE
-        squares = differences(self.X, self.pairs[::stride]) ** 2
+        squares = Scatter(*self.pairs[::stride].T).differences(self.X) ** 2
         return stride * (squares.T @ squares)
 
     def _blocks(self) -> Iterable[tuple[slice, Floats]]:
-        n_pairs, d = len(self.pairs), self.X.shape[1]
-        blocks = ((part, differences(self.X, self.pairs[part])) for part in chunks(n_pairs, d))
-        if self._stored is None and n_pairs * d <= STORED_ENTRIES:
+        pairs = Scatter(*self.pairs.T)
+        blocks = ((part, pairs.differences(self.X, part)) for part in pairs.blocks(self.X))
+        if self._stored is None and len(pairs) * self.X.shape[1] <= STORED_ENTRIES:
             self._stored = list(blocks)
         return self._stored or blocks
 

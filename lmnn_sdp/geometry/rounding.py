@@ -27,6 +27,9 @@ class Rounded(NamedTuple):
     value: float
     allowance: float = 0.0
 
+    def plus(self, other: "Rounded") -> "Rounded":
+        return Rounded(self.value + other.value, self.allowance + other.allowance)
+
 
 def gamma(operations: float) -> float:
     """Bounds the relative error of that many operations, with room for a few more."""

@@ -11,10 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from lmnn_sdp._limits import afford
-from lmnn_sdp._threads import n_threads, parallel_map, single_threaded_blas
+from lmnn_sdp._threads import n_threads, parallel_map, single_threaded_blas, slices
 from lmnn_sdp._types import Floats, Ints
 
 from .linalg import squared_norms, triangle
+from .pair_algebra import pair_distances
 from .rounding import gamma
 
 T = TypeVar("T")
@@ -54,14 +55,9 @@ class Scatter:
 
     def distances(self, Z: Floats) -> Floats:
         """Each pair's squared distance, without its weight."""
-        distances = np.empty(len(self))
-
-        def fill(blocks: list[slice]) -> None:
-            for block in blocks:
-                distances[block] = squared_norms(self.differences(Z, block))
-
-        self._in_lanes(fill, Z)
-        return distances
+        lanes = slices(len(self), min(n_threads(), 1 + len(self) * Z.shape[1] // BLOCK_ENTRIES))
+        found = parallel_map(lambda own: pair_distances(Z, Z, self.a[own], self.b[own]), lanes)
+        return np.concatenate(found)
 
     def distances_with_errors(self, Z: Floats, errors: Floats) -> Floats:
         """`distances`, stacked on bounds for their errors, if each row is off by `errors`."""

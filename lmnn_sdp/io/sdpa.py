@@ -19,11 +19,7 @@ from numpy.typing import ArrayLike
 
 from lmnn_sdp._atomic import atomic_path, check_writable
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_real
-from lmnn_sdp.api._lmnn_steps import Inputs
-from lmnn_sdp.api.multi_metric import check_partition
-from lmnn_sdp.geometry.rows import Rows
-from lmnn_sdp.losses.lmnn import LMNNProblem
+from lmnn_sdp.api._lmnn_inputs import Inputs
 
 # Lines in a file, at about 35 bytes each: room for large problems against a disk filled by mistake.
 _MAX_ENTRIES = 50_000_000
@@ -69,20 +65,17 @@ def export_sdpa(
     check_writable(path)
     inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
     X, codes = inputs.X, inputs.codes
-    parts = np.zeros(len(X), int) if partition is None else check_partition(inputs, partition, 0)
-    pooling = check_real("pooling", pooling, 0, 1, "[]")
+    parts = np.zeros(len(X), int) if partition is None else inputs.partition(partition, 0)
     if triplets is None:
         sizes = np.bincount(codes)
         _check_size(int(sizes * np.minimum(inputs.k, sizes - 1) @ (len(X) - sizes)), X, parts)
-    chosen = inputs.targets(Rows(X, codes))
-    problem = LMNNProblem(X, codes, chosen, inputs.mu, inputs.regularization, parts, pooling)
+    program = inputs.program(None, parts, pooling)
+    listed = inputs.triplets(program, triplets)
+    _check_size(len(listed), X, parts)
     if triplets is None:
-        listed = _every_triplet(codes, chosen)
-    else:
-        listed = _checked(np.asarray(triplets), problem)
-        _check_size(len(listed), X, parts)
+        listed = listed[np.argsort(codes[listed[:, 0]], kind="stable")]
     with atomic_path(path) as scratch, scratch.open("w", encoding="ascii", newline="\n") as file:
-        file.writelines(_lines(X, parts, problem.pull_term.matrices(), inputs.mu, listed))
+        file.writelines(_lines(X, parts, program.charge.matrices(), inputs.mu, listed))
     return listed
 
 
@@ -95,25 +88,6 @@ def _check_size(n_triplets: int, X: Floats, parts: Ints) -> None:
             f"of {_MAX_ENTRIES:,}. Take fewer rows or features, or only the triplets of a proof "
             "(triplets=result.dual.triplets, or --active)."
         )
-
-
-def _every_triplet(codes: Ints, targets: Ints) -> Ints:
-    blocks = []
-    for code in range(codes.max() + 1):
-        rows, slots = np.nonzero((targets >= 0) & (codes == code)[:, None])
-        pairs, others = np.stack([rows, targets[rows, slots]], 1), np.flatnonzero(codes != code)
-        blocks.append(np.column_stack([pairs.repeat(len(others), 0), np.tile(others, len(pairs))]))
-    return np.vstack(blocks)
-
-
-def _checked(triplets: np.ndarray, problem: LMNNProblem) -> Ints:
-    if triplets.shape[1:] != (3,) or len(triplets) == 0 or triplets.dtype.kind not in "iu":
-        raise ValueError(
-            "triplets must be one or more rows of three row indices, "
-            f"not {triplets.dtype} of shape {triplets.shape}."
-        )
-    problem.check_triplets(triplets)
-    return triplets
 
 
 def _lines(X: Floats, parts: Ints, P: Floats, mu: float, triplets: Ints) -> Iterator[str]:

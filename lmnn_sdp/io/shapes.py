@@ -2,12 +2,13 @@
 
 import math
 import zipfile
+from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from lmnn_sdp.result import LMNNResult, Result
+from lmnn_sdp.result import Result
 
 # Deflate cannot pack more bytes than this into one.
 _BEST_COMPRESSION = 1032
@@ -40,7 +41,7 @@ def check_archive(archive: zipfile.ZipFile, file_size: int) -> None:
 
 
 def check_history(table: np.ndarray) -> np.ndarray:
-    _Arrays(None).check("history", "f", "any 5", table)
+    _Arrays(None).check("history", "f any 5", table)
     return table
 
 
@@ -54,103 +55,60 @@ def check_model(model: Any, training: dict[str, Any] | None) -> None:
     else:
         _check_estimator(arrays, model)
     if training is not None:
-        arrays.check("training.X", "f", "rows features", training["X"])
-        arrays.check("training.y", None, "rows", training["y"])
-        arrays.check("training.rows", "iu", "rows", training["rows"])
-        arrays.check(
-            "training.columns", "iu", "features", np.array(training["columns"]["features"])
-        )
+        arrays.check("training.X", "f rows features", training["X"])
+        arrays.check("training.y", "* rows", training["y"])
+        arrays.check("training.rows", "iu rows", training["rows"])
+        arrays.check("training.columns", "iu features", np.array(training["columns"]["features"]))
 
 
 def _check_estimator(arrays: "_Arrays", model: Any) -> None:
     arrays.sizes["features"] = model.n_features_in_
-    columns = "features"
     if hasattr(model, "result_") or type(model).__name__ not in ("POLA", "RCA"):
-        columns = _check_result(arrays, model.result_, "result_.")
-    parts = "parts " if "parts" in arrays.sizes else ""
-    arrays.check("components_", "f", f"{parts}outputs {columns}")
-    for name, kinds, axes in (
-        ("feature_names_in_", "OU", "features"),
-        ("scale_", "f", "features"),
-        ("L_", "f", "any features"),
-    ):
-        if hasattr(model, name):
-            arrays.check(name, kinds, axes)
+        _check_result(arrays, model.result_, "result_.")
+    arrays.check("components_", f"f {'parts ' * ('parts' in arrays.sizes)}outputs columns")
+    optional = {"feature_names_in_": "OU features", "scale_": "f features", "L_": "f any features"}
+    layouts = {name: layout for name, layout in optional.items() if hasattr(model, name)}
     if hasattr(model, "predict"):
-        arrays.check("X_fit_", "f", "rows features")
-        arrays.check("classes_", None, "classes")
-        arrays.check("codes_", "iu", "rows", below="classes")
+        layouts |= {
+            "X_fit_": "f rows features",
+            "classes_": "* classes",
+            "codes_": "iu rows <classes",
+        }
+    for name, layout in layouts.items():
+        arrays.check(name, layout)
 
 
-def _check_result(arrays: "_Arrays", result: Any, prefix: str) -> str:
-    """Returns the name of the axis that L acts on."""
-
-    def check(name: str, kinds: str, axes: str, **limits: Any) -> None:
-        arrays.check(prefix + name, kinds, axes, **limits)
-
-    for name in (
-        "objective",
-        "lower_bound",
-        "tol",
-        "mu",
-        "regularization",
-        "pooling",
-        "threshold",
-        "C",
-    ):
-        if hasattr(result, name):
-            check(name, "f", "")
-    columns, has_parts = "features", hasattr(result, "partition")
+def _check_result(arrays: "_Arrays", result: Any, prefix: str) -> None:
     if hasattr(result, "kernel"):
-        columns = "coordinates"
+        arrays.columns = "coordinates"
         if arrays.sizes.setdefault("features", result.n_features) != result.n_features:
             raise WrongArray(f"{prefix}n_features is not the estimator's n_features_in_")
-        if result.kernel == "precomputed":
-            check("landmarks", "iu", "landmarks", below="features")
-        else:
-            check("landmarks", "f", "landmarks features")
-        check("basis", "f", "landmarks coordinates")
-    check("L", "f", f"{'parts ' * has_parts}rank {columns}")
-    if isinstance(result, LMNNResult):
-        check("targets", "iu", "rows neighbours", below="rows", least=-1)
-        check("dual.triplets", "iu", "triplets 3")
-        check("dual.weights", "f", "triplets")
-        if has_parts:
-            check("partition", "iu", "rows", below="parts")
-        if result.scale is not None:
-            check("scale", "f", columns)
-    else:
-        check("dual", "f", "any" if hasattr(result, "threshold") else "any features")
-        if result.similar is not None or result.dissimilar is not None:
-            check("similar", "iu", "any 2")
-            check("dissimilar", "iu", "any 2")
-    return columns
+    numbers = {field.name: "f" for field in fields(result) if field.type == "float"}
+    for name, layout in (numbers | result._arrays).items():
+        arrays.check(prefix + name, layout)
 
 
 class _Arrays:
-    """An axis takes its length from the first array that names it. "any" has no fixed length."""
+    """Checks layouts such as "?iu rows 3 <parts": the kinds of dtype ("*" for any), then the axes.
+
+    "?" allows None. "<axis" holds indices into that axis, and "<=axis" also -1. An axis takes its
+    length from the first array that names it, but for "any". "columns" are what L acts on.
+    """
 
     def __init__(self, model: Any) -> None:
-        self.model, self.sizes = model, {"2": 2, "3": 3, "5": 5}
+        self.model, self.sizes, self.columns = model, {"2": 2, "3": 3, "5": 5}, "features"
 
-    def check(
-        self,
-        name: str,
-        kinds: str | None,
-        axes: str,
-        value: Any = None,
-        below: str | None = None,
-        least: int = 0,
-    ) -> None:
+    def check(self, name: str, layout: str, value: Any = None) -> None:
         value = attrgetter(name)(self.model) if value is None else value
-        names = axes.split()
-        if not names and isinstance(value, int | float):
+        layout, _, below = layout.replace("columns", self.columns).partition("<")
+        kinds, *names = layout.lstrip("?").split()
+        if (value is None and layout[0] == "?") or (not names and isinstance(value, int | float)):
             return
         if not names or not isinstance(value, np.ndarray):
             wanted = "an array" if names else "a number"
             raise WrongArray(f"{name} is a {type(value).__name__}, not {wanted}")
         # Whole numbers are real numbers too.
-        if kinds and value.dtype.kind not in kinds.replace("f", "fiu"):
+        if kinds != "*" and value.dtype.kind not in kinds.replace("f", "fiu"):
             raise WrongArray(f"{name} has the type {value.dtype}, but must hold {_KINDS[kinds]}")
         self.sizes.pop("any", None)
         wanted = ", ".join(str(self.sizes.get(axis, axis)) for axis in names)
@@ -160,5 +118,6 @@ class _Arrays:
             for axis, length in zip(names, value.shape, strict=True)
         ):
             raise WrongArray(f"{name} has the shape {value.shape}, not ({wanted})")
+        least, below = -below.count("="), below.lstrip("=")
         if below and not least <= value.min() <= value.max() < self.sizes[below]:
             raise WrongArray(f"{name} points outside the {self.sizes[below]} {below}")

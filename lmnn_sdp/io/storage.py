@@ -17,13 +17,14 @@ import numpy as np
 
 import lmnn_sdp
 from lmnn_sdp._atomic import atomic_path
+from lmnn_sdp.core.registry import PROGRAMS
 from lmnn_sdp.result import Record, Result, Status, TripletDual
 
 from .shapes import WrongArray, check_archive, check_history, check_model
 
 _FORMAT, _VERSION = "lmnn-sdp", 1
 
-_RESULTS = ("LMNNResult", "MultiMetricResult", "KernelResult", "MMCResult", "POLAResult")
+_RESULTS = tuple(entry.result for entry in PROGRAMS.values())
 _ESTIMATORS = ("LMNN", "LMNNClassifier", "MultiMetricLMNN", "KernelLMNN", "MMC", "POLA", "RCA")
 
 _Path = str | os.PathLike[str]

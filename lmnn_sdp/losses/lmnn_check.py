@@ -4,18 +4,19 @@ Nothing here runs a compiled kernel. The search supplies only the list of pairs 
 is itself compared with brute force on a sample of rows.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.geometry.frame import Frames
+from lmnn_sdp.geometry.frame import WhiteFrame
 from lmnn_sdp.geometry.linalg import squared_norms
 from lmnn_sdp.geometry.rounding import Rounded, gamma
 from lmnn_sdp.geometry.rows import Rows
 from lmnn_sdp.geometry.scatter import Scatter, scatter_error
 
-from .lmnn_search import SUMMED_ERROR, Crowd, Query
+from .hinge import Crowd
+from .lmnn_tally import SUMMED_ERROR, Query
 from .pull import Pull
 
 # Rows whose impostors are counted by brute force, and the distances formed at once.
@@ -24,8 +25,7 @@ SAMPLE_ROWS, SAMPLE_ENTRIES = 16, 50_000
 AGREEMENT = 1e-6
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     """What a search saw. `pairs` are all those within reach, or None if they were too many."""
 
     query: Query
@@ -34,7 +34,16 @@ class Found:
     pairs: Scatter | None
 
 
-def checked_objective(
+class Proof(NamedTuple):
+    """`weights` (pairs, k) on the pairs (i, l), and the sums over crowded rows."""
+
+    i: Ints
+    l: Ints
+    weights: Floats
+    crowd: Crowd | None
+
+
+def checked_loss(
     rows: Rows, targets: Ints, pull: Pull, maps: Floats, found: Found, drift: float
 ) -> Rounded:
     """Never below the loss of `maps`. The search's own maps put no row farther off than `drift`."""
@@ -57,7 +66,6 @@ def checked_objective(
         for values, own_values in zip(near, measured, strict=True):
             values[members[pull.pairs.b]] = own_values[members[pulls.b]]
         pulled += measured @ pulls.weights
-        pulled += pull.ridges[part] * np.sum(L**2) * np.array([1, gamma(sum(L.shape) + len(rows))])
         counts += _count_directly(Z, errors + drift, rows.labels, members, sample, query.reach)
         worst = max(worst, errors.max() + drift)
 
@@ -66,13 +74,15 @@ def checked_objective(
     # How far the search's value of a slack can lie from ours, by row.
     apart = 10 * worst * (np.sqrt(query.reach.clip(0)) + worst)
     apart += gamma(3 * maps.shape[1]) * query.reach.clip(0)
-    unseen = targets.shape[1] * float(found.counts @ apart) + gamma(len(rows)) * found.hinge
+    unseen = (
+        targets.shape[1] * float(found.counts * query.caps @ apart) + gamma(len(rows)) * found.hinge
+    )
     hinge, most = found.hinge, found.hinge + unseen
     if found.pairs is not None:
         nearest = distances[0] - distances[1]
         active = np.flatnonzero(nearest < (margins + room).max(axis=1).take(far.a))
-        hinge = _hinge(margins, far.a[active], distances[0, active])
-        most = _hinge(margins + room, far.a[active], nearest[active])
+        hinge = _hinge(margins, query.caps, far.a[active], distances[0, active])
+        most = _hinge(margins + room, query.caps, far.a[active], nearest[active])
 
     mine, theirs = margins[targets >= 0], query.margins.T[targets >= 0]
     if not (
@@ -85,22 +95,15 @@ def checked_objective(
             "Internal error: the search for impostors disagrees with plain NumPy, so nothing is "
             "proved. Reinstall lmnn-sdp and Numba; if this persists, please report it."
         )
-    value = pulled[0] + query.mu * hinge
-    most = (pulled.sum() + query.mu * most) * (1 + gamma(len(pull.pairs)))
+    value = pulled[0] + hinge
+    most = (pulled.sum() + most) * (1 + gamma(len(pull.pairs)))
     return Rounded(float(most), float(most - value))
 
 
-def checked_bound(
-    frames: Frames,
-    targets: Ints,
-    parts: Ints,
-    i: Ints,
-    l: Ints,
-    weights: Floats,
-    crowd: Crowd | None,
-) -> Rounded:
-    """Never above what `weights` (pairs, k) on the pairs (i, l) prove, together with `crowd`'s."""
-    (n, k), held = targets.shape, frames.held(i, l)
+def checked_bound(frames: WhiteFrame, targets: Ints, proof: Proof) -> Rounded:
+    """Never above what the proof's weights prove for the P that `frames` whitens."""
+    (n, k), parts, (i, l, weights, crowd) = targets.shape, frames.parts, proof
+    held = frames.held(i, l)
     if not held.all():
         weights = weights * held[:, None]
     totals = np.column_stack([np.bincount(i, slot, n) for slot in weights.T]).astype(np.float64)
@@ -125,9 +128,10 @@ def checked_bound(
     return frames.bound(totals.sum() + (crowd.weight if crowd else 0.0), G, errors)
 
 
-def _hinge(margins: Floats, anchors: Ints, distances: Floats) -> float:
+def _hinge(margins: Floats, caps: Floats, anchors: Ints, distances: Floats) -> float:
     slots = np.ascontiguousarray(margins.T)
-    return float(sum(np.maximum(slot.take(anchors) - distances, 0).sum() for slot in slots))
+    hinges = sum(np.maximum(slot.take(anchors) - distances, 0) for slot in slots)
+    return float(np.sum(hinges * caps.take(anchors)))
 
 
 def _count_directly(

@@ -7,26 +7,13 @@ from lmnn_sdp.geometry.scatter import Scatter
 
 
 class Pull:
-    """Part c's P is the matrix of `scatter(c)`, plus `ridges[c]` times the identity."""
+    """Part c's P is the matrix of `scatter(c)`."""
 
-    def __init__(
-        self,
-        X: Floats,
-        targets: Ints,
-        parts: Ints,
-        mu: float,
-        regularization: float,
-        pooling: float,
-    ) -> None:
+    def __init__(self, X: Floats, targets: Ints, parts: Ints, mu: float, pooling: float) -> None:
         owners, slots = np.nonzero(targets >= 0)
         self.X, self.pairs = X, Scatter(owners, targets[owners, slots])
         self._parts, self._own = parts[self.pairs.b], (1 - mu) * (1 - pooling)
         self._shared = (1 - mu) * pooling * np.bincount(parts) / len(X)
-        self.ridges = np.zeros(len(self._shared))
-        if regularization:
-            distances = self.pairs.distances(X)
-            traces = [np.sum(self.weights(part) * distances) for part in range(len(self))]
-            self.ridges = regularization * np.array(traces) / X.shape[1]
 
     def __len__(self) -> int:
         return len(self._shared)
@@ -35,10 +22,11 @@ class Pull:
         weights = self.weights(part)
         return Scatter(self.pairs.a[weights > 0], self.pairs.b[weights > 0], weights[weights > 0])
 
-    def matrices(self) -> Floats:
-        """In the units of X, for models that other solvers take."""
-        P = np.stack([self.scatter(part).matrix(self.X) for part in range(len(self))])
-        return P + self.ridges[:, None, None] * np.eye(self.X.shape[1])
+    def ridges(self, regularization: float) -> Floats:
+        """That share of the mean diagonal entry of each P."""
+        distances = self.pairs.distances(self.X) if regularization else 0.0
+        traces = [np.sum(self.weights(part) * distances) for part in range(len(self))]
+        return regularization * np.array(traces) / self.X.shape[1]
 
     def weights(self, part: int) -> Floats:
         """The weight of each of `pairs` in that part's P."""

@@ -101,6 +101,13 @@ class KernelResult(LMNNResult, KernelMap):
     """An LMNN result whose `L` and `M` act on ``coordinates(X)``, the kernel-PCA coordinates."""
 
     @property
+    def _arrays(self) -> dict[str, str]:  # type: ignore[override]
+        landmarks = (
+            "iu landmarks <features" if self.kernel == "precomputed" else "f landmarks features"
+        )
+        return {"landmarks": landmarks, "basis": "f landmarks columns", **LMNNResult._arrays}
+
+    @property
     def A(self) -> Floats:
         """The metric on kernel values: D(a, b) = (k_a - k_b)' A (k_a - k_b), over `landmarks`."""
         weights = self.basis @ self.L.T

@@ -14,24 +14,25 @@ tight when s_p = √D_p at the optimum. The dual is therefore stored as one more
 s_p = |K (x_a - x_b)| raised to a tiny floor. For diagonal M, only the diagonals of H and S count.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lmnn_sdp._limits import afford, check_memory
 from lmnn_sdp._types import Floats
-from lmnn_sdp.geometry.linalg import canonical, squared_norms
+from lmnn_sdp.core.protocols import Answer, Scored
+from lmnn_sdp.geometry.linalg import canonical, psd_factor, squared_norms
 from lmnn_sdp.geometry.rounding import Centred, Rounded, gamma
 from lmnn_sdp.geometry.scatter import Scatter, scatter_error
 from lmnn_sdp.geometry.whitening import Whitening, whiten
 
 from .mmc_sweep import Sweep, check_kernel, sweep
-from .similarity import ListedPairs, Pairs, differences, outer_products, pair_distances
+from .similarity import ListedPairs, Pairs, fields_of, model_size_fault
 
 if TYPE_CHECKING:
-    import cvxpy as cp
+    from .models import Model
 
 # Arrays the size of the metric, or of the rows, that a solve holds.
 COPIES = 10
@@ -44,15 +45,18 @@ class UnboundedError(ValueError):
 
 
 class Evaluation(NamedTuple):
-    """What one whitened map proves. `gain` is H / f, which is 1 on the range of an optimal M."""
+    """What K, a whitened map of norm 1, proves. `gain` is H / f: 1 on the range of the optimum."""
 
+    K: Floats
     objective: float
     lower_bound: float
     gain: Floats
 
 
 class MMCProblem:
-    """The program on rows X. Solvers work in `whitened`, the coordinates in which S = I."""
+    """A `Program`. Solvers offer maps of `whitened`, the coordinates in which S = I."""
+
+    name = "mmc"
 
     def __init__(
         self, X: Floats, pairs: Pairs, diagonal: bool = False, regularization: float = 0.0
@@ -60,14 +64,15 @@ class MMCProblem:
         self.rows, self.pairs, self.diagonal = Centred(X), pairs, diagonal
         self.X, self._similar = self.rows.values, pairs.scatter(similar_only=True)
         listed = isinstance(pairs, ListedPairs)
-        if not (pair_distances(X, pairs.listed().dissimilar) if listed else self.X).any():
+        if not (Scatter(*pairs.listed().dissimilar.T).distances(X) if listed else self.X).any():
             raise ValueError("Every dissimilar pair joins two equal rows: no metric can part them.")
         if not (trace := self._similar.diagonal(X).sum()):
             raise UnboundedError(
                 "MMC is unbounded: every similar pair joins two equal rows, so nothing limits the "
                 "metric, whatever the regularization."
             )
-        self._ridge = regularization * trace / X.shape[1]
+        self.regularization, self._ridge = regularization, regularization * trace / X.shape[1]
+        self._last: tuple[Floats, Evaluation] | None = None
 
     @cached_property
     def frame(self) -> Whitening:
@@ -78,7 +83,7 @@ class MMCProblem:
         frame = whiten(self.rows, self._similar, self._ridge, diagonal=self.diagonal)
         apart = frame.resolved and frame.free.size > 0
         if apart and isinstance(self.pairs, ListedPairs):
-            distances = pair_distances(frame.free_coordinates(), self.pairs.dissimilar)
+            distances = Scatter(*self.pairs.dissimilar.T).distances(frame.free_coordinates())
             apart = (np.sqrt(distances) > frame.noise[self.pairs.dissimilar].sum(axis=1)).any()
         if apart or frame.width == 0:
             raise UnboundedError(
@@ -96,18 +101,66 @@ class MMCProblem:
     def S(self) -> Floats:
         return self._similar.matrix(self.rows.X) + self._ridge * np.eye(self.X.shape[1])
 
+    def score(self, K: Floats, seconds: float) -> Scored:
+        return Scored((found := self.evaluate(K)).objective, found.K) if K.any() else Scored(0.0, K)
+
+    def prove(self, K: Floats | None) -> Scored:
+        if K is None or not K.any():
+            return Scored(-np.inf, None)
+        return Scored((found := self.evaluate(K)).lower_bound, found.K)
+
+    def check(self, K: Floats | None, proof: Floats | None, seconds: float) -> Answer:
+        L: Floats = np.zeros((1, self.X.shape[1]))
+        dual = L
+        values = Rounded(0.0), Rounded(-np.inf)
+        if K is not None and proof is not None:
+            L = self._to_original(K)
+            dual = L if proof is K else proof @ self.frame.W.T
+            values = self._checked(L, dual)
+        settings = {"diagonal": self.diagonal, "regularization": self.regularization}
+        return Answer(*values, {"L": L, "dual": dual.copy(), **settings, **fields_of(self.pairs)})
+
+    def too_large(self) -> str | None:
+        return model_size_fault(self.pairs.counts[1], self.X.shape[1], self.diagonal)
+
+    def model(self, X: Floats, S: Floats) -> "Model":
+        import cvxpy as cp
+
+        from .models import Metric, Model
+
+        V = Scatter(*self.pairs.listed().dissimilar.T).differences(X)
+        metric = Metric(X.shape[1], self.diagonal)
+        # √0 is constant, and a cone with no interior would only trouble the solver.
+        loss = -cp.sum(cp.sqrt(metric.distances(V[V.any(axis=1)])))
+        return Model(metric.M, loss, [metric.inner(S) <= 1, metric.cone])
+
+    def scaled_model(self) -> tuple["Model", Callable[[], tuple[Any, Any]]]:
+        """Whitened, and scaled so that distances are near 1 when M is near I / d."""
+        Z = self.whitened
+        model = self.model(Z * np.sqrt(Z.size / 2) / np.linalg.norm(Z), np.eye(Z.shape[1]))
+        model.loss /= self.pairs.counts[1]
+
+        def read() -> tuple[Floats, Floats]:
+            M = np.asarray(model.M.value)
+            K = np.sqrt(np.maximum(M, 0)) if self.diagonal else psd_factor(M)
+            return K, K
+
+        return model, read
+
     def objective(self, L: Floats) -> float:
         """-f at L'L, once that is scaled to <S, M> = 1. L is in the units of X."""
         if self.diagonal and (np.count_nonzero(L, axis=1) > 1).any():
             raise ValueError("The program is diagonal, but a row of L mixes features.")
-        return self.checked(L, None)[0].value
+        return self._checked(L, None)[0].value
 
     def lower_bound(self, dual: Floats) -> float:
         """The bound that the map `dual`, in the units of X, proves."""
-        return self._checked_bound(sweep(self.whitened, self.rows.times(dual.T), self.pairs)).value
+        return self._checked_bound(
+            sweep(self.whitened, self.rows.times(np.transpose(dual)), self.pairs)
+        ).value
 
-    def checked(self, L: Floats, dual: Floats | None) -> tuple[Rounded, Rounded]:
-        """The objective and the bound, for maps in X's units. One pass serves if `dual` is L."""
+    def _checked(self, L: Floats, dual: Floats | None) -> tuple[Rounded, Rounded]:
+        """Both numbers, for maps in X's units. One pass serves if `dual` is L."""
         Z, errors = self.rows.times_with_errors(L.T)
         check_kernel(Z, self.pairs)
         sums = sweep(self.whitened if dual is L else Z[:, :0], Z, self.pairs)
@@ -128,12 +181,17 @@ class MMCProblem:
         return objective, self._checked_bound(sums)
 
     def evaluate(self, K: Floats) -> Evaluation:
-        """Both values from one pass, for a whitened map of unit Frobenius norm."""
+        """Both values from one pass. The last is remembered."""
+        if self._last is None or not np.array_equal(self._last[0], K):
+            self._last = K.copy(), self._evaluate(K / np.linalg.norm(K))
+        return self._last[1]
+
+    def _evaluate(self, K: Floats) -> Evaluation:
         afford(K.shape[1] ** 2 * (2 * len(self.X) + 8 * K.shape[1]))
         sums = sweep(self.whitened, self.whitened @ K.T, self.pairs)
         H = np.diag(np.diag(sums.H)) if self.diagonal else sums.H
         bound = -np.sqrt(sums.floored_sum * self._largest(sums)[0])
-        return Evaluation(-sums.distance_sum, bound, H / sums.floored_sum)
+        return Evaluation(K, -sums.distance_sum, bound, H / sums.floored_sum)
 
     def to_whitened(self, L: Floats) -> Floats:
         """The whitened map that gives the distances of L; if diagonal, of its diagonal."""
@@ -141,7 +199,7 @@ class MMCProblem:
             return np.diag(np.sqrt(squared_norms(L.T)) @ self.frame.inverse)
         return L @ self.frame.inverse
 
-    def to_original(self, K: Floats) -> Floats:
+    def _to_original(self, K: Floats) -> Floats:
         """A whitened map in the units of X, with rows in falling order of output variance."""
         if self.diagonal:
             weights = self.frame.W @ np.sqrt(squared_norms(K.T))
@@ -177,33 +235,3 @@ class MMCProblem:
         plain, safe = (np.sqrt(sums.floored_sum * top) for top in self._largest(sums, error))
         safe *= 1 + gamma(self._depth)
         return Rounded(-float(safe), float(safe - plain))
-
-
-@dataclass(frozen=True, eq=False)
-class MMCModel:
-    """MMC in cvxpy: minimise `loss`, which is -f(M), subject to `constraints`."""
-
-    M: "cp.Expression"
-    loss: "cp.Expression"
-    constraints: "list[cp.Constraint]"
-
-    def problem(self) -> "cp.Problem":
-        import cvxpy as cp
-
-        return cp.Problem(cp.Minimize(self.loss), self.constraints)
-
-
-def build_model(X: Floats, pairs: Pairs, S: Floats, diagonal: bool) -> MMCModel:
-    import cvxpy as cp
-
-    V, d = differences(X, pairs.listed().dissimilar), X.shape[1]
-    # √0 is constant, and a cone with no interior would only trouble the solver.
-    V = V[V.any(axis=1)]
-    M: cp.Expression
-    if diagonal:
-        weights = cp.Variable(d, name="weights")
-        M, cone, distances = cp.diag(weights), weights >= 0, V**2 @ weights
-    else:
-        M = cp.Variable((d, d), symmetric=True, name="M")
-        cone, distances = M >> 0, outer_products(V) @ cp.vec(M, order="C")
-    return MMCModel(M, -cp.sum(cp.sqrt(distances)), [cp.sum(cp.multiply(S, M)) <= 1, cone])

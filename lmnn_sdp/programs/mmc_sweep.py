@@ -7,10 +7,11 @@ import numpy as np
 from lmnn_sdp._limits import afford
 from lmnn_sdp._threads import n_threads, parallel_map
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.geometry.dense_pairs import DensePairs
 from lmnn_sdp.geometry.linalg import squared_norms
 from lmnn_sdp.geometry.scatter import Scatter
 
-from .similarity import ClassPairs, Pairs, pair_distances
+from .similarity import ClassPairs, Pairs
 
 # A tile of pairs: small enough to stay in cache between its passes, large enough for BLAS.
 TILE_ROWS, TILE_COLUMNS = 128, 256
@@ -45,7 +46,7 @@ def sweep(X: Floats, Z: Floats, pairs: Pairs) -> Sweep:
         order, class_ends = pairs.by_class
         sums = _sweep_classes(X[order], Z[order], class_ends, floor)
         return sums._replace(degrees=sums.degrees[np.argsort(order)])
-    distances = np.sqrt(pair_distances(Z, pairs.dissimilar))
+    distances = np.sqrt(Scatter(*pairs.dissimilar.T).distances(Z))
     floored, (a, b) = np.maximum(distances, floor), pairs.dissimilar.T
     degrees = np.bincount(np.append(a, b), np.tile(1 / floored, 2), len(X)).astype(np.float64)
     return Sweep(distances.sum(), floored.sum(), Scatter(a, b, 1 / floored).matrix(X), degrees)
@@ -77,17 +78,8 @@ def check_kernel(Z: Floats, pairs: Pairs) -> None:
 
 
 def _sweep_classes(X: Floats, Z: Floats, class_ends: Ints, floor: float) -> Sweep:
-    """Pair each row with the rows of all later classes, a tile at a time.
-
-    H is X'(degrees - W - W')X for the weights W = 1 / s, so only WX and the degrees are kept.
-    """
-    n = len(X)
-    norms, ones = squared_norms(Z)[:, None], np.ones((n, 1))
-    # With these columns added, one product gives squared distances, and another WX and row sums.
-    left, right = np.hstack([-2 * Z, norms, ones]), np.hstack([Z, ones, norms])
-    extended = np.hstack([X, ones])
-    products = np.zeros_like(extended)
-
+    """Pair each row with the rows of all later classes, a tile at a time."""
+    n, dense = len(X), DensePairs(X, Z)
     invert = _invert_tile
     if n >= ROWS_FOR_KERNEL:
         from .mmc_kernels import invert_tile as invert
@@ -101,9 +93,9 @@ def _sweep_classes(X: Floats, Z: Floats, class_ends: Ints, floor: float) -> Swee
                 rows = slice(start, start + TILE_ROWS)
                 if class_ends[start] >= first + sums.shape[1]:
                     break
-                tile = left[rows] @ right[columns].T
+                tile = dense.distances(rows, columns)
                 invert(tile, class_ends[rows] - first, floor, sums)
-                products[rows] += tile @ extended[columns]
+                dense.add(rows, columns, tile)
             distance_sum += sums[0].sum()
             floored_sum += sums[1].sum()
             column_sums[columns] = sums[2]
@@ -113,9 +105,7 @@ def _sweep_classes(X: Floats, Z: Floats, class_ends: Ints, floor: float) -> Swee
     n_tasks = min(N_TASKS, len(starts)) if n >= ROWS_FOR_THREADS else 1
     parts = parallel_map(run, [starts[task::n_tasks] for task in range(n_tasks)])
     distance_sum, floored_sum, column_sums = (sum(values) for values in zip(*parts, strict=True))
-    degrees = products[:, -1] + column_sums
-    half = X.T @ (degrees[:, None] / 2 * X - products[:, :-1])
-    return Sweep(distance_sum, floored_sum, half + half.T, degrees)
+    return Sweep(distance_sum, floored_sum, *dense.scatter(np.asarray(column_sums)))
 
 
 def _invert_tile(tile: Floats, skips: Ints, floor: float, sums: Floats) -> None:

@@ -1,7 +1,7 @@
-"""LMNN as an explicit semidefinite program in cvxpy:
+"""Programs as explicit semidefinite programs in cvxpy. A hinge loss becomes
 
-    minimise    <P, M> + mu sum(xi)
-    subject to  D(i, l) - D(i, j) >= 1 - xi_ijl,   xi >= 0,   M >> 0
+    minimise    charge(M) + sum_t cap_t xi_t
+    subject to  D(far_t) - D(near_t) >= 1 - xi_t,   xi >= 0,   M >> 0
 
 with D(a, b) = (x_a - x_b)' M (x_a - x_b), and one block of M for each part.
 """
@@ -15,78 +15,83 @@ import numpy as np
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.linalg import Svec
 
-from .restriction import Restriction
-
 
 @dataclass
-class LMNNModel:
-    """The pieces of the program. Add to `loss` or `constraints`, then solve `problem()`.
+class Model:
+    """The pieces of a program. Add to `loss` or `constraints`, then solve `problem()`.
 
-    `M` is one cvxpy variable, or a list with one a part. `margins` is the constraint whose dual
-    values are the weights on `triplets`.
+    `M` is the metric, or a list with one a part. `margins` is the constraint whose dual values are
+    the weights on `triplets`, or on POLA's pairs. `threshold` is POLA's b.
     """
 
     M: Any
     loss: cp.Expression
     constraints: list[cp.Constraint]
-    margins: cp.Constraint
+    margins: Any = None
     triplets: Ints | None = None
+    threshold: Any = None
 
     def problem(self) -> cp.Problem:
         return cp.Problem(cp.Minimize(self.loss), self.constraints)
 
 
-def build_model(
-    P: Floats,
+class Metric:
+    """The cvxpy matrix `M`, and the constraint that keeps it in its `cone`."""
+
+    def __init__(self, width: int, diagonal: bool = False) -> None:
+        self.svec = svec = Svec(width, diagonal)
+        self.M: Any
+        self.packed: Any
+        if diagonal:
+            self.packed = cp.Variable(width, name="weights")
+            self.M, self.cone = cp.diag(self.packed), self.packed >= 0
+        else:
+            self.M = cp.Variable((width, width), symmetric=True, name="M")
+            self.packed = cp.multiply(svec.scale, self.M[svec.rows, svec.columns])
+            self.cone = self.M >> 0
+
+    def distances(self, differences: Floats) -> Any:
+        return self.svec.outer(differences) @ self.packed
+
+    def inner(self, matrices: Floats) -> Any:
+        return self.svec.pack(matrices) @ self.packed
+
+
+def hinge_model(
+    metrics: list[Metric],
     differences: Floats,
     parts: Ints,
     far: Ints,
     near: Ints,
     caps: Floats,
     groups: Floats | None = None,
-) -> LMNNModel:
-    """Triplet t compares rows `far[t]` and `near[t]` of `differences`; `groups` follow them."""
-    svec = Svec(P.shape[1])
-    M = [cp.Variable(block.shape, symmetric=True) for block in P]
-    packed = [cp.multiply(svec.scale, block[svec.rows, svec.columns]) for block in M]
+) -> Model:
+    """With no charge yet. Term t compares rows `far[t]` and `near[t]` of `differences`.
+
+    The matrices A_t of `groups` follow those terms.
+    """
     # One variable a distinct pair keeps the constraint matrix several times smaller.
     D = cp.Variable(len(differences))
-    constraints = [block >> 0 for block in M]
+    constraints = [metric.cone for metric in metrics]
     for part in np.unique(parts):
         own = np.flatnonzero(parts == part)
-        constraints.append(D[own] == svec.outer(differences[own]) @ packed[part])
+        constraints.append(D[own] == metrics[part].distances(differences[own]))
     leads = D[far] - D[near]
     if groups is not None and len(groups):
-        leads = cp.hstack([leads, svec.pack(groups).reshape(len(groups), -1) @ cp.hstack(packed)])
+        leads = cp.hstack([leads, sum(m.inner(groups[:, c]) for c, m in enumerate(metrics))])
     xi = cp.Variable(len(caps), nonneg=True)
     margins = leads >= 1 - xi
-    loss = svec.pack(P).ravel() @ cp.hstack(packed) + caps @ xi
-    return LMNNModel(M, loss, [*constraints, margins], margins)
+    return Model([metric.M for metric in metrics], caps @ xi, [*constraints, margins], margins)
 
 
-def restricted_model(restriction: Restriction) -> LMNNModel:
-    r, (parts, width) = restriction, restriction.groups.shape[1:3]
-    return build_model(
-        np.tile(np.eye(width), (parts, 1, 1)),
-        np.vstack([r.far, r.near]),
-        np.append(r.far_parts, r.near_parts),
-        r.far_pairs,
-        len(r.far) + r.near_pairs,
-        r.caps,
-        r.groups,
-    )
-
-
-def full_model(
-    X: Floats, codes: Ints, targets: Ints, parts: Ints, P: Floats, mu: float
-) -> LMNNModel:
-    """Every triplet, in the units of X."""
-    rows, slots = np.nonzero(targets >= 0)
-    near, l = np.nonzero(codes[rows, None] != codes)
-    i, j, n = rows[near], targets[rows, slots][near], len(X)
+def triplet_model(X: Floats, triplets: Ints, parts: Ints, P: Floats, caps: Floats) -> Model:
+    """LMNN on those triplets, in the units of X, with the charge <P, M>."""
+    (i, j, l), n = triplets.T.astype(np.int64), len(X)
     pairs, index = np.unique([i * n + l, i * n + j], return_inverse=True)
     a, b = np.divmod(pairs, n)
+    metrics = [Metric(X.shape[1]) for _ in P]
     far, near = index.reshape(2, -1)
-    model = build_model(P, X[a] - X[b], parts[b], far, near, np.full(len(i), mu))
-    model.triplets = np.stack([i, j, l], axis=1)
+    model = hinge_model(metrics, X[a] - X[b], parts[b], far, near, caps[i])
+    model.loss += sum(metric.inner(own) for metric, own in zip(metrics, P, strict=True))
+    model.triplets = triplets
     return model

@@ -10,22 +10,24 @@ Any weights 0 <= α_p <= C prove a bound. With s = Σ α_p y_p and Π the projec
     optimum >= Σ α_p - s - ½ max(s, 0)² - ½ |Π(-Σ α_p y_p C_p)|²
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lmnn_sdp._limits import afford, check_memory
 from lmnn_sdp._types import Floats
+from lmnn_sdp.core.protocols import Answer, Scored
+from lmnn_sdp.geometry.linalg import canonical, psd_factor
 from lmnn_sdp.geometry.rounding import RESOLUTION, Centred, Rounded, gamma
 from lmnn_sdp.geometry.scatter import Scatter
 from lmnn_sdp.geometry.whitening import span_of
 
-from .similarity import Pairs, differences, outer_products, pair_distances
+from .similarity import Pairs, fields_of, model_size_fault
 
 if TYPE_CHECKING:
-    import cvxpy as cp
+    from .models import Model
 
 # Eigenvalues of a solver's metric below this share of the largest are left out of its map.
 NEGLIGIBLE = 1e-11
@@ -33,6 +35,15 @@ NEGLIGIBLE = 1e-11
 MAX_PAIRS = 15_000_000
 # Numbers that a solver holds for each pair, and for each entry of the metric.
 PER_PAIR, PER_ENTRY = 15, 40
+
+
+class Start(NamedTuple):
+    """Where a solver begins, and the seed of one that takes the pairs in random order."""
+
+    L: Floats
+    threshold: float
+    weights: Floats
+    random_state: Any
 
 
 class Axes(NamedTuple):
@@ -49,7 +60,12 @@ class Axes(NamedTuple):
 
 
 class POLAProblem:
-    """The program on rows X. `pairs` lists the similar pairs first; `signs` holds their y_p."""
+    """A `Program`. Solvers offer (L, b) in the units of X, and a weight for each of `pairs`.
+
+    Those list the similar pairs first, and `signs` holds their y_p.
+    """
+
+    name = "pola"
 
     def __init__(self, X: Floats, pairs: Pairs, C: float = 1.0) -> None:
         if sum(pairs.counts) > MAX_PAIRS:
@@ -57,7 +73,7 @@ class POLAProblem:
                 f"POLA on {sum(pairs.counts):,} pairs is above the limit of {MAX_PAIRS:,}. Pass a "
                 "sample as similar= and dissimilar=, or use the POLA estimator, which draws one."
             )
-        self.rows, self.C = Centred(X), C
+        self.rows, self.C, self._fields = Centred(X), C, fields_of(pairs)
         self.X, self._every = self.rows.values, pairs.scatter(similar_only=False)
         self.pairs = np.concatenate(pairs.listed())
         self.signs = np.repeat([1.0, -1.0], pairs.counts)
@@ -77,14 +93,54 @@ class POLAProblem:
         rows = self.rows.times_with_errors(directions, tolerance=0.0, by_entry=True)
         return Axes(values[::-1] ** 2 / len(self.pairs), directions, *rows, outside)
 
-    def objective(self, L: Floats, threshold: float) -> float:
+    def score(self, primal: tuple[Floats, float], seconds: float) -> Scored:
+        return Scored(self.objective(*primal), primal)
+
+    def prove(self, weights: Floats | None) -> Scored:
+        weights = np.zeros(len(self.pairs)) if weights is None else np.clip(weights, 0, self.C)
+        return Scored(self.lower_bound(weights), weights)
+
+    def check(self, primal: tuple[Floats, float], dual: Floats, seconds: float) -> Answer:
+        L, threshold = canonical(primal[0], self.X), float(primal[1])
+        fields = self._fields | {"L": L, "threshold": threshold, "dual": dual, "C": self.C}
+        return Answer(self._checked_objective(L, threshold), self._checked_bound(dual), fields)
+
+    def too_large(self) -> str | None:
+        return model_size_fault(len(self.pairs), self.X.shape[1])
+
+    def model(self, rows: Floats, ridge: Floats | float = 1.0) -> "Model":
+        """On those `rows`, in which |M|² is the sum of `ridge` x M², entry by entry."""
+        import cvxpy as cp
+
+        from .models import Metric, Model
+
+        metric, b = Metric(rows.shape[1]), cp.Variable(name="b")
+        slack = cp.Variable(len(self.pairs), name="slack")
+        distances = metric.distances(Scatter(*self.pairs.T).differences(rows))
+        margins = cp.multiply(self.signs, b - distances) >= 1 - slack
+        penalty = (cp.sum_squares(cp.multiply(np.sqrt(ridge), metric.M)) + cp.square(b - 1)) / 2
+        constraints = [margins, slack >= 0, metric.cone, b >= 1]
+        return Model(metric.M, penalty + self.C * cp.sum(slack), constraints, margins, threshold=b)
+
+    def scaled_model(self) -> tuple["Model", Callable[[], tuple[Any, Any]]]:
+        scaling = Scaling(self, self.C * len(self.pairs))
+        model = self.model(scaling.rows, scaling.ridge)
+
+        def read() -> tuple[Any, Floats]:
+            L = psd_factor(np.asarray(model.M.value)) @ scaling.basis.T
+            primal = self.rescaled(L, max(float(model.threshold.value), 1.0))
+            return primal, self.best_multiple(model.margins.dual_value)
+
+        return model, read
+
+    def objective(self, L: Floats, threshold: float = 1.0) -> float:
         """The objective at M = L'L and b = `threshold`; infinite if b < 1."""
         if threshold < 1:
             return np.inf
-        distances = pair_distances(self.rows.times(L.T), self.pairs)
+        distances = Scatter(*self.pairs.T).distances(self.rows.times(L.T))
         return self._value(L, threshold, self.violations(distances, threshold))
 
-    def checked_objective(self, L: Floats, threshold: float) -> Rounded:
+    def _checked_objective(self, L: Floats, threshold: float) -> Rounded:
         mapped = self.rows.times_with_errors(L.T)
         distances, room = Scatter(*self.pairs.T).distances_with_errors(*mapped)
         violations = self.violations(distances, threshold)
@@ -95,7 +151,9 @@ class POLAProblem:
 
     def rescaled(self, L: Floats, threshold: float) -> tuple[Floats, float]:
         """The best multiple of (M, b): where C is large, a little more clears costly violations."""
-        margins = 1 - self.violations(pair_distances(self.rows.times(L.T), self.pairs), threshold)
+        margins = 1 - self.violations(
+            Scatter(*self.pairs.T).distances(self.rows.times(L.T)), threshold
+        )
         curvature = np.sum((L @ L.T) ** 2) + threshold**2
         # The slope in the multiple t rises by C x margin at each kink t = 1 / margin.
         kinks = np.sort(margins[margins > 0])[::-1]
@@ -110,7 +168,7 @@ class POLAProblem:
         total, s, curvature = self._dual_terms(np.clip(weights, 0, self.C))
         return total - s - curvature / 2
 
-    def checked_bound(self, weights: Floats) -> Rounded:
+    def _checked_bound(self, weights: Floats) -> Rounded:
         """As `lower_bound`, less an allowance for rounding."""
         weights = np.clip(weights, 0, self.C)
         if not weights.any():
@@ -208,35 +266,3 @@ class Scaling:
         self.basis = axes.directions * np.sqrt(self.stretch)
         self.ridge = np.outer(self.stretch, self.stretch)
         self.rows = axes.rows * np.sqrt(self.stretch)
-
-
-@dataclass(frozen=True, eq=False)
-class POLAModel:
-    """POLA in cvxpy: minimise `loss` over `M` and `threshold` (b), subject to `constraints`.
-
-    The first constraint holds the margins, and its duals are the weights α.
-    """
-
-    M: "cp.Variable"
-    threshold: "cp.Variable"
-    loss: "cp.Expression"
-    constraints: "list[cp.Constraint]"
-
-    def problem(self) -> "cp.Problem":
-        import cvxpy as cp
-
-        return cp.Problem(cp.Minimize(self.loss), self.constraints)
-
-
-def build_model(problem: POLAProblem, scaling: Scaling | None = None) -> POLAModel:
-    """The model in the units of X or, with a `scaling`, in its coordinates."""
-    import cvxpy as cp
-
-    rows, ridge = (problem.X, 1.0) if scaling is None else (scaling.rows, scaling.ridge)
-    M = cp.Variable((rows.shape[1],) * 2, symmetric=True, name="M")
-    b, slack = cp.Variable(name="b"), cp.Variable(len(problem.pairs), name="slack")
-    distances = outer_products(differences(rows, problem.pairs)) @ cp.vec(M, order="C")
-    margins = cp.multiply(problem.signs, b - distances) >= 1 - slack
-    penalty = (cp.sum_squares(cp.multiply(np.sqrt(ridge), M)) + cp.square(b - 1)) / 2
-    loss = penalty + problem.C * cp.sum(slack)
-    return POLAModel(M, b, loss, [margins, slack >= 0, M >> 0, b >= 1])

@@ -1,17 +1,17 @@
-"""A small relaxation of LMNN, in whitened coordinates:
+"""A small relaxation of a hinge program, in the solver's coordinates:
 
-    minimise  tr M + sum_t cap_t max(0, 1 - <A_t, M>)    over M >= 0
+    minimise  charge(M) + sum_t cap_t max(0, 1 - <A_t, M>)    over M >= 0
 
-Each A_t is either one triplet's, with cap mu, or the mean over a group, with cap mu x its size.
+Each A_t is either one term's, or the mean over a group, whose cap is the sum of its members'.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.linalg import squared_norms
-from lmnn_sdp.losses.lmnn import LMNNProblem
 from lmnn_sdp.losses.working_set import WorkingSet
 
 # One group for this many single triplets: more groups bend with the loss, and cost as rows do.
@@ -24,9 +24,10 @@ class Restriction:
 
     `singles` and `members` index the working set's flattened weights. Group g is
     `members[edges[g]:edges[g + 1]]`, and `groups[g]` its mean A_t, of shape (parts, width, width).
+    `shares` are the members' shares of their group, and `caps` are for singles, then groups.
     """
 
-    mu: float
+    charge: Any
     shape: tuple[int, int]
     singles: Ints
     far_pairs: Ints
@@ -37,12 +38,14 @@ class Restriction:
     near_parts: Ints
     members: Ints
     edges: Ints
+    shares: Floats
+    caps: Floats
     groups: Floats
 
     @classmethod
     def choose(
         cls,
-        problem: LMNNProblem,
+        charge: Any,
         pairs: WorkingSet,
         maps: list[Floats],
         weights: Floats,
@@ -52,8 +55,8 @@ class Restriction:
 
         Of the others, fold those that are active under the first map or bear `weights`.
         """
-        valid = (pairs.targets >= 0).take(pairs.anchors, axis=0).ravel()
-        share = weights.ravel() / problem.mu
+        valid = pairs.valid.take(pairs.anchors, axis=0).ravel()
+        share = (weights / pairs.limits).ravel()
         distance, signs = np.full(len(valid), np.inf), []
         for L in maps:
             Z = pairs.points.mapped(L)
@@ -79,11 +82,13 @@ class Restriction:
             if len(kind)
             for group in np.array_split(kind, min(len(kind), int(count)))
         ]
-        return cls._of(problem.mu, pairs, np.flatnonzero(single), groups)
+        return cls._of(charge, pairs, np.flatnonzero(single), groups)
 
     @classmethod
-    def _of(cls, mu: float, pairs: WorkingSet, singles: Ints, groups: list[Ints]) -> "Restriction":
-        points, k = pairs.points, pairs.targets.shape[1]
+    def _of(
+        cls, charge: Any, pairs: WorkingSet, singles: Ints, groups: list[Ints]
+    ) -> "Restriction":
+        points, k = pairs.points, pairs.shape[1]
         X = points.X[:, : points.width]
 
         def ends(triplets: Ints) -> list[tuple[Floats, Ints, Ints]]:
@@ -97,22 +102,20 @@ class Restriction:
             return found
 
         means = np.zeros((len(groups), len(points.blocks), points.width, points.width))
-        for mean, group in zip(means, groups, strict=True):
+        caps = [pairs.caps[pairs.anchors[terms // k]] for terms in (singles, *groups)]
+        shares = [own / own.sum() for own in caps[1:]]
+        for mean, group, share in zip(means, groups, shares, strict=True):
             for sign, (V, parts, index) in zip((1, -1), ends(group), strict=True):
-                weighted = V * (sign * np.bincount(index) / len(group))[:, None]
+                weighted = V * (sign * np.bincount(index, share))[:, None]
                 for part in np.unique(parts):
                     mean[part] += weighted[parts == part].T @ V[parts == part]
         (far, far_parts, far_pairs), (near, near_parts, near_pairs) = ends(singles)
         members, edges = np.concatenate([singles[:0], *groups]), np.cumsum([0, *map(len, groups)])
         return cls(
-            *(mu, (len(pairs), k), singles, far_pairs, near_pairs, far, near),
-            *(far_parts, near_parts, members, edges, means),
+            *(charge, pairs.shape, singles, far_pairs, near_pairs, far, near),
+            *(far_parts, near_parts, members, edges, np.concatenate([[], *shares])),
+            *(np.append(caps[0], [own.sum() for own in caps[1:]]), means),
         )
-
-    @property
-    def caps(self) -> Floats:
-        """For the single triplets, then the groups."""
-        return self.mu * np.append(np.ones(len(self.singles)), np.diff(self.edges))
 
     def value(self, L: Floats) -> float:
         def distances(V: Floats, parts: Ints) -> Floats:
@@ -123,14 +126,14 @@ class Restriction:
             - distances(self.near, self.near_parts)[self.near_pairs],
             np.tensordot(self.groups, L.swapaxes(1, 2) @ L, 3),
         )
-        return float(np.sum(L**2) + self.caps @ np.maximum(1 - leads, 0))
+        return float(self.charge.value(L) + self.caps @ np.maximum(1 - leads, 0))
 
     def unfold(self, weights: Floats) -> Floats:
         """Weights on the rows of the restriction, as weights on the working set."""
         sizes, (own, shared) = np.diff(self.edges), np.split(weights, [len(self.singles)])
         result = np.zeros(self.shape)
         result.ravel()[self.singles] = own
-        result.ravel()[self.members] = np.repeat(shared / sizes, sizes)
+        result.ravel()[self.members] = np.repeat(shared, sizes) * self.shares
         return result
 
 

@@ -1,19 +1,21 @@
 """The similar and dissimilar pairs of MMC and POLA: listed, or implied by class labels."""
 
 import warnings
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._types import Ints
 from lmnn_sdp._validation import check_classes
 from lmnn_sdp.geometry.scatter import ClassScatter, Scatter
 
-# Entries of the row differences formed at once: cache use against calls into NumPy.
-CHUNK_ENTRIES = 1 << 16
+# An explicit model has a coefficient for each pair and entry of M, and takes some 150 bytes for
+# each; a pair's own variables and cones cost as much as `PAIR_OVERHEAD` coefficients.
+MAX_COEFFICIENTS, PAIR_OVERHEAD = 20_000_000, 40
+# An interior-point solver factors a dense matrix with a row for each entry of M.
+MAX_CONIC_FEATURES = 100
 
 
 class ListedPairs(NamedTuple):
@@ -135,20 +137,17 @@ def check_pairs(name: str, pairs: Any, n_rows: int, allow_empty: bool = False) -
     return array.astype(np.intp)
 
 
-def differences(X: Floats, pairs: Ints) -> Floats:
-    return X.take(pairs[:, 0], axis=0) - X.take(pairs[:, 1], axis=0)
+def fields_of(pairs: Pairs) -> dict[str, Any]:
+    """As a result holds them: None if labels implied them."""
+    return pairs._asdict() if isinstance(pairs, ListedPairs) else dict.fromkeys(ListedPairs._fields)
 
 
-def chunks(n_pairs: int, width: int) -> Iterator[slice]:
-    step = max(CHUNK_ENTRIES // max(width, 1), width)
-    return (slice(start, start + step) for start in range(0, n_pairs, step))
-
-
-def pair_distances(Z: Floats, pairs: Ints) -> Floats:
-    """The squared Euclidean distance within each pair."""
-    return Scatter(*pairs.T).distances(Z)
-
-
-def outer_products(V: Floats) -> Floats:
-    """Row p is vv' flattened, so that this times a flattened M gives the squared distances."""
-    return (V[:, :, None] * V[:, None, :]).reshape(len(V), -1)
+def model_size_fault(n_pairs: int, d: int, diagonal: bool = False) -> str | None:
+    size = n_pairs * ((d if diagonal else d * d) + PAIR_OVERHEAD)
+    if size <= MAX_COEFFICIENTS and (d <= MAX_CONIC_FEATURES or diagonal):
+        return None
+    return (
+        f"The explicit model of {n_pairs:,} pairs in {d} features has {size:,} coefficients; "
+        f"the limits are {MAX_COEFFICIENTS:,} coefficients and {MAX_CONIC_FEATURES} features. "
+        'Use solver="auto", or fewer pairs.'
+    )

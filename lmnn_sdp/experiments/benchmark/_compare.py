@@ -11,11 +11,13 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from lmnn_sdp.core.registry import PROGRAMS
+
 from ..._validation import check_classes, check_features, check_integer, check_real
 from ._data import Data, gaussian_classes, named_data
 from ._entrants import FULL, Entrant, entrant
 from ._peers import PEERS
-from ._programs import PROGRAMS, Problem
+from ._programs import Problem, default_settings, default_solvers
 from ._report import as_frame
 from ._runner import RAN_OUT, Runner, default_threads
 from ._store import FILE, Row
@@ -91,7 +93,7 @@ def compare_solvers(
     jobs = check_integer("jobs", jobs, 1)
     entrants = _entrants(programs, solvers, add)
     settings = dict(settings or {})
-    check_names("setting", settings, {key: 0 for p in entrants for key in PROGRAMS[p].settings})
+    check_names("setting", settings, {key: 0 for p in entrants for key in default_settings(p)})
     sized = _sized(data, name, rows, features)
     problems = {program: [Problem(program, d, settings) for d in sized] for program in entrants}
 
@@ -150,17 +152,17 @@ def _entrants(
 
     def enters(one: Entrant, program: str) -> bool:
         if one.own:
-            return one.name.removesuffix(FULL) in (*PROGRAMS[program].solvers, *general)
+            return one.name.removesuffix(FULL) in (*default_solvers(program), *general)
         return program == "lmnn" or one.name not in PEERS
 
     chosen = {}
     for program in programs:
-        usual = list(map(entrant, PROGRAMS[program].solvers)) if solvers is None else given
+        usual = list(map(entrant, default_solvers(program))) if solvers is None else given
         group = {(one.name, one.method): one for one in usual + added if enters(one, program)}
         if len(group) > len({name for name, _ in group}):
             raise ValueError("Two solvers have the same name: rename one of the functions.")
         chosen[program] = list(group.values())
-    own = [name for program in programs for name in PROGRAMS[program].solvers]
+    own = [name for program in programs for name in default_solvers(program)]
     known = dict.fromkeys([*own, *general, *(PEERS if "lmnn" in programs else ())])
     unused = (one.name for one in given + added if not any(enters(one, p) for p in programs))
     check_names("solver", unused, known)

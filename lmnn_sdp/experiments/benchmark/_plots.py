@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
+from lmnn_sdp.core.registry import PROGRAMS
+
 from ..._atomic import atomic_path
 from ..paper._style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, STYLE, canvas
-from ._programs import PROGRAMS
 from ._runner import RAN_OUT
 
 # A solver looks the same in every picture, and differs from the rest in shape as well as colour.

@@ -1,63 +1,42 @@
-"""The five programs: how the benchmark states each, who can solve it, and its proof."""
+"""How the benchmark states each program of the registry, and its proof."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import joblib
 import numpy as np
 
 import lmnn_sdp
+from lmnn_sdp.core.registry import PROGRAMS, load
 from lmnn_sdp.geometry.layout import worth_compiling
 from lmnn_sdp.geometry.pair_operator import LaplacianOperator
 from lmnn_sdp.geometry.targets import find_targets
-from lmnn_sdp.losses.lmnn import LMNNProblem
 from lmnn_sdp.programs.kernel import fit_kernel_map, target_space
-from lmnn_sdp.programs.mmc import MMCProblem
-from lmnn_sdp.programs.pola import POLAProblem
-from lmnn_sdp.programs.similarity import ClassPairs, ListedPairs
+from lmnn_sdp.programs.similarity import ClassPairs
 
 from ..._types import Floats, Ints
 from ..._validation import check_integer
 from ._data import Data, gaussian_classes
-
-
-class Program(NamedTuple):
-    """The public `function` that solves it, its own `solvers`, and the `settings` of a problem."""
-
-    function: str
-    solvers: tuple[str, ...]
-    settings: Mapping[str, Any]
-
 
 # Enough rows to take the compiled kernels' path, and so to load them.
 WARM_UP_ROWS = 1500
 # Tight enough for a solver to take a step, and loose enough that few are needed.
 WARM_UP_TOL, WARM_UP_STEPS = 0.1, 20
 
-_CONIC = ("scs", "clarabel")
-_LMNN_SOLVERS = ("alm", "interior-point", "subgradient", *_CONIC)
-_LMNN = {"n_neighbors": 3, "mu": 0.5, "regularization": 0.0}
 # All pairs would put every size but the smallest out of the conic solvers' reach.
-_PAIRS = {"pairs_per_row": 5}
+PAIRS_PER_ROW = 5
 
-PROGRAMS = {
-    "lmnn": Program("solve_lmnn", _LMNN_SOLVERS, _LMNN),
-    # Pooling keeps a class with fewer rows than features from making the program degenerate.
-    "multi-metric": Program(
-        "solve_multi_metric_lmnn", ("alm", "subgradient", *_CONIC), _LMNN | {"pooling": 0.5}
-    ),
-    # By default there are twice as many landmarks as features, so that the program grows with d.
-    "kernel": Program(
-        "solve_kernel_lmnn",
-        _LMNN_SOLVERS,
-        _LMNN | {"regularization": 1.0, "kernel": "rbf", "gamma": "scale", "n_landmarks": None},
-    ),
-    "mmc": Program(
-        "solve_mmc", ("power", *_CONIC), _PAIRS | {"diagonal": False, "regularization": 0.0}
-    ),
-    "pola": Program("solve_pola", ("alm", "online", *_CONIC), _PAIRS | {"C": 1.0}),
-}
+
+def default_solvers(program: str) -> list[str]:
+    return [name for name in (*PROGRAMS[program].solvers, "scs", "clarabel") if name != "auto"]
+
+
+def default_settings(program: str) -> dict[str, Any]:
+    entry = PROGRAMS[program]
+    return ({} if entry.given == "labels" else {"pairs_per_row": PAIRS_PER_ROW}) | {
+        **entry.settings
+    }
 
 
 class Problem:
@@ -65,10 +44,11 @@ class Problem:
 
     def __init__(self, program: str, data: Data, changes: Mapping[str, Any] = {}) -> None:
         self.program, self.data = program, data
-        defaults = PROGRAMS[program].settings
+        defaults = default_settings(program)
         self.settings = {name: changes.get(name, value) for name, value in defaults.items()}
         self.fingerprint = joblib.hash((program, data.fingerprint, repr(self.settings)))
         self.y: Ints | None = data.y
+        # By default there are twice as many landmarks as features, so the program grows with d.
         if program == "kernel" and self.settings["n_landmarks"] is None:
             self.settings["n_landmarks"] = 2 * data.X.shape[1]
         if "pairs_per_row" in self.settings:
@@ -96,13 +76,7 @@ class Problem:
     @cached_property
     def _proof(self) -> Any:
         X, settings = self.explicit
-        if self.y is not None:
-            program = {name: value for name, value in settings.items() if name != "n_neighbors"}
-            return LMNNProblem(X, self.y, **program)
-        pairs = ListedPairs(settings["similar"], settings["dissimilar"])
-        if self.program == "pola":
-            return POLAProblem(X, pairs, settings["C"])
-        return MMCProblem(X, pairs, settings["diagonal"], settings["regularization"])
+        return load("api", PROGRAMS[self.program].module).state(X, self.y, **settings)
 
     def objective(self, L: Any, threshold: float | None) -> float:
         L, d = np.asarray(L, dtype=float), self.explicit[0].shape[1]
@@ -119,12 +93,7 @@ class Problem:
         return float(self._proof.objective(L, threshold))
 
     def lower_bound(self, dual: Any) -> float:
-        if self.y is None:
-            return float(self._proof.lower_bound(np.asarray(dual, dtype=float)))
-        triplets, weights = (
-            dual if isinstance(dual, tuple | list) else (dual.triplets, dual.weights)
-        )
-        return float(self._proof.lower_bound(np.asarray(triplets), np.asarray(weights)))
+        return float(self._proof.lower_bound(dual))
 
 
 def solver_function(program: str) -> Callable[..., Any]:

@@ -1,0 +1,73 @@
+"""The one list of programs and solvers. It holds names, so that only what is used is imported."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from .protocols import Solver
+
+
+class Entry(NamedTuple):
+    """One program.
+
+    `function` and `result` are public names. In the packages `api` and `verify`, `module` has
+    `state`, which makes the program from its settings, and `recheck`, the second opinion.
+    `solvers` maps names to modules of `solvers`, with the one that "auto" means first, and `conic`
+    is the module that takes cvxpy's solvers. A benchmark gives it `given` and `settings`.
+    """
+
+    function: str
+    result: str
+    module: str
+    solvers: Mapping[str, str]
+    conic: str
+    given: str
+    settings: Mapping[str, Any]
+
+
+_HINGE = {
+    "auto": "auto",
+    "alm": "alm",
+    "interior-point": "interior_point",
+    "subgradient": "subgradient",
+}
+_LMNN = {"n_neighbors": 3, "mu": 0.5, "regularization": 0.0}
+_KERNEL = _LMNN | {"regularization": 1.0, "kernel": "rbf", "gamma": "scale", "n_landmarks": None}
+
+# fmt: off
+PROGRAMS = {
+    "lmnn": Entry("solve_lmnn", "LMNNResult", "lmnn", _HINGE, "conic", "labels", _LMNN),
+    # Pooling keeps a class with fewer rows than features from making the program degenerate.
+    "multi-metric": Entry("solve_multi_metric_lmnn", "MultiMetricResult", "lmnn",
+                          _HINGE, "conic", "labels", _LMNN | {"pooling": 0.5}),
+    "kernel": Entry("solve_kernel_lmnn", "KernelResult", "lmnn",
+                    _HINGE, "conic", "labels", _KERNEL),
+    "mmc": Entry("solve_mmc", "MMCResult", "mmc", {"power": "mmc_power"}, "whole_conic",
+                 "pairs", {"diagonal": False, "regularization": 0.0}),
+    "pola": Entry("solve_pola", "POLAResult", "pola",
+                  {"alm": "pola_alm", "online": "pola_online"}, "whole_conic", "pairs", {"C": 1.0}),
+}
+# fmt: on
+
+
+def load(package: str, module: str) -> Any:
+    return import_module(f"lmnn_sdp.{package}.{module}")
+
+
+def entry_of(result: Any) -> Entry:
+    return next(entry for entry in PROGRAMS.values() if entry.result == type(result).__name__)
+
+
+def find_solver(program: str, solver: Any) -> tuple[str, Solver]:
+    """The name and the algorithm for a `solver=` argument."""
+    if hasattr(solver, "solve") and hasattr(solver, "refusal"):
+        return getattr(solver, "name", type(solver).__name__), solver
+    entry, name = PROGRAMS[program], solver.lower() if isinstance(solver, str) else ""
+    name = next(iter(entry.solvers)) if name == "auto" else name
+    if name in entry.solvers:
+        return name, load("solvers", entry.solvers[name])
+    conic = load("solvers", "conic_backend").conic_solvers()
+    if name not in conic:
+        allowed = ", ".join(map(repr, dict.fromkeys(["auto", *entry.solvers, *conic])))
+        raise ValueError(f"solver must be one of {allowed} for {entry.function}, not {solver!r}.")
+    return name, load("solvers", entry.conic)

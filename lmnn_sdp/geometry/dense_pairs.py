@@ -1,0 +1,34 @@
+"""Weighted sums over all pairs of rows, a tile at a time, by matrix products."""
+
+import numpy as np
+
+from lmnn_sdp._types import Floats
+
+from .linalg import squared_norms
+
+
+class DensePairs:
+    """Distances come from the rows of Z, and outer products C from those of X. Both are centred.
+
+    With weights W, the sum of weight x C is X'(degrees - W - W')X, so only WX is kept.
+    """
+
+    def __init__(self, X: Floats, Z: Floats) -> None:
+        norms, ones = squared_norms(Z)[:, None], np.ones((len(Z), 1), Z.dtype)
+        # With these columns, one product gives squared distances, and another WX and row sums.
+        self._left, self._right = np.hstack([-2 * Z, norms, ones]), np.hstack([Z, ones, norms])
+        self._extended = np.hstack([X, ones])
+        self._products = np.zeros_like(self._extended)
+
+    def distances(self, rows: slice, columns: slice) -> Floats:
+        return self._left[rows] @ self._right[columns].T
+
+    def add(self, rows: slice, columns: slice, weights: Floats, scale: Floats | float = 1) -> None:
+        """A tile of weights, times a `scale` for each row. Threads must not share rows."""
+        self._products[rows] += scale * (weights @ self._extended[columns])
+
+    def scatter(self, column_sums: Floats) -> tuple[Floats, Floats]:
+        """The sum of weight x C, and each row's degree: the sum of its pairs' weights."""
+        X, degrees = self._extended[:, :-1], self._products[:, -1] + column_sums
+        half = X.T @ ((degrees[:, None] / 2).astype(X.dtype) * X - self._products[:, :-1])
+        return (half + half.T).astype(np.float64), degrees

@@ -1,0 +1,96 @@
+"""What the losses that sum hinges share. A term t of anchor i is
+
+    cap_i max(0, 1 - <A_t, M>),    A_t = C_far - C_near,    C = (x_a - x_b)(x_a - x_b)'
+
+and any weights 0 <= a_t <= cap_i give the minorant sum(a) - <G(a), M>, with G(a) = sum a_t A_t.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.geometry.frame import Frame
+
+from .working_set import PairList, WorkingSet
+
+
+class Crowd(NamedTuple):
+    """sum(a) and G(a) over the terms of crowded rows, and the search that can list them again.
+
+    `sizes` bound the numbers behind each part's G.
+    """
+
+    weight: float
+    gram: Floats
+    sizes: Floats
+    query: Any
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The outcome of a pass over all terms at `maps`, which are in the units of X.
+
+    Each anchor has `counts` pairs within reach, of which the working set holds one in `strides`.
+    `per_row` is their mean for a row of X. `found` is for the last check.
+    """
+
+    maps: Floats
+    push: float
+    counts: Ints
+    per_row: float
+    strides: Ints
+    smoothing: float
+    working_set: WorkingSet
+    crowd: Crowd | None = None
+    found: Any = None
+    objective: float = np.inf
+
+    @property
+    def crowded(self) -> bool:
+        return self.crowd is not None
+
+
+class Weights(NamedTuple):
+    """A dual point: `values` (pairs, k) on a survey's working set, and its own on crowded rows."""
+
+    survey: Survey
+    values: Floats
+
+
+class HingeLoss:
+    """Each anchor has one of the `caps`, and k pairs in `near` (2, anchors, k), padded with -1."""
+
+    caps: Floats
+    near: Ints
+
+    def far(self, pairs: PairList) -> tuple[Ints, Ints]:
+        """The rows at the two ends of each pair."""
+        return pairs.anchors, pairs.impostors
+
+    def working_set(self, frame: Frame, pairs: PairList) -> WorkingSet:
+        return WorkingSet(pairs, self.caps, *frame.placed(self.near, self.far(pairs)))
+
+    def extended(self, frame: Frame, survey: Survey, also: PairList) -> Survey:
+        """A survey with more pairs in its working set."""
+        pairs = joined(survey.working_set, also, survey.strides)
+        return replace(survey, working_set=self.working_set(frame, pairs))
+
+    def minorant(self, frame: Frame, dual: Weights) -> tuple[float, Floats, Weights]:
+        survey, pairs = dual.survey, dual.survey.working_set
+        weights = np.clip(dual.values, 0, pairs.limits, dtype=np.float64)
+        weights *= pairs.valid.take(pairs.anchors, axis=0)
+        if survey.crowded:
+            weights *= (survey.strides == 1).take(pairs.anchors)[:, None]
+        if frame.N.size:
+            weights *= frame.held(*self.far(pairs))[:, None]
+        weight, G = weights.sum(), pairs.gram(weights)
+        if survey.crowd:
+            weight, G = weight + survey.crowd.weight, G + survey.crowd.gram
+        return weight, G, dual._replace(values=weights)
+
+
+def joined(pairs: PairList, also: PairList | None, strides: Ints) -> PairList:
+    """Crowded rows take no further pairs: theirs must stay a fair sample."""
+    return pairs if also is None else pairs.joined(also.chosen(strides[also.anchors] == 1))

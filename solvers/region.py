@@ -1,0 +1,71 @@
+"""The trust region of a working set: how far a search looks, and how close L is held to it."""
+
+import numpy as np
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.losses.hinge import Survey
+from lmnn_sdp.losses.working_set import PairList
+from lmnn_sdp.programs.penalized import Penalized
+
+# How far beyond each perimeter a search collects: wider means fewer searches, dearer steps.
+WIDEN, WIDEST = 0.15, 2.0
+# Pairs a row: a smaller working set makes the next search wider, a larger one narrower.
+FEW, MANY = 4, 30
+# First weight of the tether |L - L at the last search|^2, relative to the pull term.
+TETHER = 0.2
+# A relative rise in the objective above which a round is undone.
+SETBACK = 0.02
+
+
+class Region:
+    """Set `promised` to the objective that the working set foresees, before the next `search`."""
+
+    def __init__(self, counts: Ints | None, tol: float) -> None:
+        self.tether, self.promised = TETHER, np.inf
+        self._tol, self._widen, self._counts = tol, WIDEN, counts
+        self._guards: PairList | None = None
+        self._last: tuple[Survey, Floats] | None = None
+
+    def search(
+        self, program: Penalized, L: Floats, smoothing: float, monitor: Monitor
+    ) -> tuple[Survey, Floats, bool]:
+        """Offer L. Returns where to go on from, and whether the working set kept its promise."""
+        options = {"expected": self._counts, "also": self._guards, "smoothing": smoothing}
+        survey, kept = (
+            program.survey(L, self._widen, seconds=monitor.search_seconds, **options),
+            True,
+        )
+        monitor.offer(L)
+        if survey.per_row < FEW:
+            self._widen = min(1.6 * self._widen, WIDEST)
+        elif survey.per_row > MANY:
+            self._widen = max(self._widen / 1.3, WIDEN)
+        if self._last is not None:
+            last = self._last[0]
+            missed, hoped = survey.objective - self.promised, abs(last.objective - self.promised)
+            if missed < max(0.3 * hoped, 0.1 * self._tol * survey.objective):
+                self.tether /= 4
+            elif missed > max(0.5 * hoped, 0.5 * self._tol * survey.objective):
+                (survey, L), kept = self._tighten(program, survey, L, *self._last), False
+        self._last, self._counts = (survey, L), survey.counts
+        return survey, L, kept
+
+    def _tighten(
+        self, program: Penalized, survey: Survey, L: Floats, last: Survey, last_L: Floats
+    ) -> tuple[Survey, Floats]:
+        """Hold L closer, and undo a step that raised the objective.
+
+        Each row's worst surprise stays for good, as a guard. Without guards a class with no
+        impostor nearby collapses again and again.
+        """
+        self.tether = 4 * max(self.tether, 0.02)
+        if last.per_row < MANY:
+            self._widen = min(1.6 * self._widen, WIDEST)
+        surprises = survey.working_set.worst_outside(last.working_set, L)
+        self._guards = surprises if self._guards is None else self._guards.joined(surprises)
+        if survey.objective <= (1 + SETBACK) * last.objective:
+            return survey, L
+        if not survey.crowded and survey.per_row < 2 * MANY:
+            surprises = survey.working_set
+        return program.loss.extended(program.frame, last, surprises), last_L

@@ -1,0 +1,42 @@
+"""Starts that come from solving an easier program first."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from lmnn_sdp._limits import OutOfTime
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.programs.penalized import Penalized
+
+from . import alm
+from .start import Start, first_metric
+
+# Rows whose triplets stand in for all, in a first solve of a very tall problem.
+PILOT_ROWS = 8_000
+# The single metric is only a start for many, so a rough one will do.
+SINGLE_TOL = 0.1
+
+
+def cold_start(program: Penalized, monitor: Monitor) -> Start:
+    L, (n, width) = first_metric(program), (len(program.loss.rows), program.frame.W.shape[2])
+    step = n // max(PILOT_ROWS, 20 * width**2)
+    if step < 5 or len(L) > 1:
+        return Start(L)
+    pilot = program.variant(program.charge.shared(step), program.loss.sampled(step))
+    maps = _rough(pilot, Start(L / np.sqrt(step)), monitor.stage(pilot, 2e-3, max_iter=12))
+    if maps is None:
+        return Start(L)
+    program.last_tried = maps
+    counts = pilot.survey(pilot.frame.whitened(maps), 0.15, seconds=monitor.search_seconds).counts
+    return Start(program.frame.whitened(maps), counts=np.full(n, int(counts[::step].mean())))
+
+
+def single_metric(single: Penalized, monitor: Monitor) -> np.ndarray | None:
+    """A rough map for that program, in the units of X."""
+    return _rough(single, None, monitor.stage(single, SINGLE_TOL, max_iter=8))
+
+
+def _rough(program: Penalized, start: Start | None, stage: Monitor) -> np.ndarray | None:
+    with suppress(OutOfTime):
+        alm.solve(program, start or cold_start(program, stage), stage)
+    return stage.primal and stage.primal.maps

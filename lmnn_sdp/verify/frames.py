@@ -1,20 +1,32 @@
 """Coordinates in which the matrix P that a program charges is the identity."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from lmnn_sdp._types import Floats
 
-from .numerics import EPS, Pairs, Root, blocked_svd, blocks, squares, triangle
+from .numerics import EPS, Image, Pairs, Root, blocked_svd, blocks, squares, triangle
 
 # A difference below this share of the entries that it is taken from is rounding in the data.
 RESOLUTION = 1e-13
 
 
-def whitening(X: Floats, root: Root, ridge: float, near: Pairs, far: Pairs) -> Any:
+def whitened(
+    X: Floats, root: Callable[[Floats], Root], ridge: float, near: Pairs, far: Pairs, diagonal: bool
+) -> Image | None:
+    """The rows where P, or its diagonal, is the identity. `root` gives P for any columns of X."""
+    columns = np.hsplit(X, X.shape[1]) if diagonal else [X]
+    frames = [_whitening(x, root(x), ridge, near, far) for x in columns]
+    if None in frames:
+        return None
+    return Image(X, *(block_diag(*maps) for maps in zip(*frames, strict=True)))
+
+
+def _whitening(X: Floats, root: Root, ridge: float, near: Pairs, far: Pairs) -> Any:
     """Maps (A, T) whose product whitens P; None if no weights on the `far` pairs prove anything.
 
     They stay apart because, beside a sentinel, rounding their product would undo the whitening.

@@ -1,5 +1,6 @@
 """LMNN, with one metric or many."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ from scipy import sparse
 
 from lmnn_sdp._types import Floats, Ints
 
-from .frames import whitening
+from .checks import check_map, check_weights
+from .frames import whitened
 from .numerics import Image, blocks, charge, lengths, listed_root
+from .penalties import penalized
 
 
 def recheck(result: Any, X: Floats, codes: Ints) -> tuple[float, float]:
@@ -17,7 +20,13 @@ def recheck(result: Any, X: Floats, codes: Ints) -> tuple[float, float]:
     parts = getattr(result, "partition", np.zeros(n, int))
     i, slots = np.nonzero(result.targets >= 0)
     j, maps = result.targets[i, slots], np.array(result.L, float, ndmin=3)
-    far, near = _pair_weights(result, codes)
+    penalty, diagonal = getattr(result, "penalty", None), getattr(result, "diagonal", False)
+    linear = penalty is None or penalty.name == "trace"
+    if not linear and result.L.ndim != 2:
+        raise ValueError("Several metrics take no penalty but the trace.")
+    check_map(result.L, d, diagonal)
+    weights = check_weights(result, "sample_weight", n)
+    far, near = _pair_weights(result, codes, mu * weights)
     margins = np.full(result.targets.shape, -np.inf)
     for part, L in enumerate(maps):
         own = parts[j] == part
@@ -27,30 +36,41 @@ def recheck(result: Any, X: Floats, codes: Ints) -> tuple[float, float]:
     objective, largest = 0.0, 1.0
     for part, L in enumerate(maps):
         own, members = parts[j] == part, np.flatnonzero(parts == part)
-        pull = (1 - mu) * ((1 - pooling) * own + pooling * len(members) / n)
-        ridge, pulled = result.regularization * (pull @ spans) / d, np.flatnonzero(pull)
-        root = listed_root(X, i[pulled], j[pulled], pull[pulled])
-        objective += charge(root, ridge, L.T)
+        pull = (1 - mu) * weights[i] * ((1 - pooling) * own + pooling * len(members) / n)
+        ridge = result.regularization * (pull @ spans) / d if linear else 0.0
+        pulled = np.flatnonzero(pull)
+        root = partial(listed_root, a=i[pulled], b=j[pulled], weights=pull[pulled])
+        objective += charge(root(X), ridge, L.T)
         for a, _, other, D in Image(X, L.T).tiles(codes, members):
             rows, columns = np.nonzero(other & (reach[a] > D))
-            objective += mu * np.maximum(margins[a[rows]] - D[rows, columns, None], 0).sum()
+            hinges = np.maximum(margins[a[rows]] - D[rows, columns, None], 0)
+            objective += mu * (weights[a[rows]] @ hinges).sum()
 
         pushed = far[:, members].tocoo()
         a, b = pushed.row, members[pushed.col]
-        if (frame := whitening(X, root, ridge, (i[pulled], j[pulled]), (a, b))) is None:
+        if not linear:
+            V = Image(X, None)
+            S = V.scatter(i, j, pull + near[i, slots]) - V.scatter(a, b, pushed.data)
+            return penalized(result, objective, near.sum(), S)
+        # Several metrics have a ridge each, which no one weight can state.
+        stated = ridge if penalty is None or result.L.ndim != 2 else penalty.weight
+        if not np.isclose(stated, ridge, rtol=1e-9, atol=0, equal_nan=True):
+            raise ValueError(f"regularization gives a weight of {ridge:.10g}, not {stated:.10g}.")
+        if (U := whitened(X, root, ridge, (i[pulled], j[pulled]), (a, b), diagonal)) is None:
             largest = np.inf
             continue
-        U = Image(X, *frame)
         G = U.scatter(a, b, pushed.data) - U.scatter(i[own], j[own], near[i, slots][own])
-        largest = np.linalg.eigvalsh(G).max(initial=largest)
+        largest = (G.diagonal() if diagonal else np.linalg.eigvalsh(G)).max(initial=largest)
     return float(objective), float(near.sum() / largest)
 
 
-def _pair_weights(result: Any, codes: Ints) -> tuple[Any, Floats]:
+def _pair_weights(result: Any, codes: Ints, caps: Floats) -> tuple[Any, Floats]:
     """The dual weights summed by (row, impostor), as a sparse matrix, and by (row, target slot)."""
     (n, k), triplets = result.targets.shape, result.dual.triplets
     if triplets.size and not 0 <= triplets.min() <= triplets.max() < n:
         raise ValueError("A triplet names a row that does not exist.")
+    if len(result.dual.weights) != len(triplets):
+        raise ValueError("The proof does not have one weight for each triplet.")
     pulls = np.empty(len(triplets), np.int64)
     for part in blocks(len(triplets), k):
         i, j, l = triplets[part].T.astype(np.int64)
@@ -58,7 +78,7 @@ def _pair_weights(result: Any, codes: Ints) -> tuple[Any, Floats]:
         if not (is_target.any(axis=1) & (codes[i] != codes[l])).all():
             raise ValueError("A triplet is not (row, one of its targets, row of another class).")
         pulls[part] = i * k + is_target.argmax(axis=1)
-    weights = np.clip(result.dual.weights, 0, result.mu, dtype=float)
+    weights = np.clip(result.dual.weights, 0, caps[pulls // k], dtype=float)
     listed = sparse.csr_array((weights, (pulls, triplets[:, 2])), shape=(n * k, n))
     if listed.nnz < len(triplets):
         raise ValueError("A triplet is listed twice.")

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from lmnn_sdp._types import Floats, Ints
 
-from .frames import whitening
+from .checks import check_map
+from .frames import whitened
 from .numerics import Image, Root, central_row, charge, lengths, listed_root, mapped, squares
 
 
 def recheck(result: Any, X: Floats, codes: Ints | None) -> tuple[float, float]:
     """The objective and the bound, which is -inf if the program is unbounded."""
     (n, d), L = X.shape, result.L
-    if result.diagonal and (np.count_nonzero(L, axis=1) > 1).any():
-        raise ValueError("The program is diagonal, but a row of L mixes features.")
+    check_map(L, d, result.diagonal)
     if codes is None:
         near, far = ((pairs[:, 0], pairs[:, 1]) for pairs in (result.similar, result.dissimilar))
     else:
@@ -28,7 +27,6 @@ def recheck(result: Any, X: Floats, codes: Ints | None) -> tuple[float, float]:
     def root(X: Floats) -> Root:
         return listed_root(X, *near) if codes is None else _class_root(X, codes, leaders)
 
-    columns = [X[:, [c]] for c in range(d)] if result.diagonal else [X]
     ridge = result.regularization * sum(np.sum(R**2) for R in root(X)(None)) / d
     Z, size = Image(X, L.T), charge(root(X), ridge, L.T)
     if codes is None:
@@ -37,10 +35,9 @@ def recheck(result: Any, X: Floats, codes: Ints | None) -> tuple[float, float]:
         total = sum(np.sqrt(D[other]).sum() for *_, other, D in Z.tiles(codes))
     objective = float(-total / np.sqrt(size)) if size != 0 else 0.0
 
-    frames = [whitening(x, root(x), ridge, near, far) for x in columns]
-    if None in frames:
+    if (U := whitened(X, root, ridge, near, far, result.diagonal)) is None:
         return objective, -np.inf
-    U, K = Image(X, *(block_diag(*f) for f in zip(*frames, strict=True))), Image(X, result.dual.T)
+    K = Image(X, result.dual.T)
     floor = 1e-7 * (np.sqrt(K.Z.var(axis=0).sum()) or 1.0)
     if codes is None:
         s = np.maximum(np.sqrt(lengths(X, *far, result.dual.T)), floor)

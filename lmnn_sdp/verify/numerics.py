@@ -1,10 +1,12 @@
 """Distances and sums over pairs, in blocks, and accurate beside a sentinel such as 1e20."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from lmnn_sdp._types import Floats, Ints
 
@@ -41,19 +43,41 @@ def charge(root: Root, ridge: float, A: Floats) -> float:
 class Image:
     """The rows under the map A, and then T. Pairs too close for their norms are mapped anew."""
 
-    def __init__(self, X: Floats, A: Floats, T: Floats | None = None) -> None:
+    def __init__(self, X: Floats, A: Floats | None, T: Floats | None = None) -> None:
         self.X, self.map = X, lambda P, Q: mapped(P, Q, A) if T is None else mapped(P, Q, A) @ T
         centre = central_row(X)
         self.Z = np.vstack([self.map(X[part], centre) for part in blocks(*X.shape)])
         self.norms = squares(self.Z)
 
+    def differences(self, a: Ints, b: Ints) -> Floats:
+        Y = self.Z[a] - self.Z[b]
+        close = squares(Y) < 1e-6 * self.norms[a]
+        Y[close] = self.map(self.X[a[close]], self.X[b[close]])
+        return Y
+
+    def lengths(self, a: Ints, b: Ints) -> Floats:
+        """The squared distances of listed pairs."""
+        parts = blocks(len(a), self.X.shape[1])
+        return np.concatenate(
+            [np.empty(0), *(squares(self.differences(a[p], b[p])) for p in parts)]
+        )
+
+    def distances(self, a: Ints, b: Ints, wanted: Any) -> Floats:
+        """The squared distances from each row of a to each of b, accurate where `wanted`."""
+        D = -2 * self.Z[a] @ self.Z[b].T + self.norms[a, None] + self.norms[b]
+        i, l = np.nonzero(wanted & self.too_close(a, D))
+        for p in blocks(len(i), self.X.shape[1]):
+            D[i[p], l[p]] = squares(self.map(self.X[a[i[p]]], self.X[b[l[p]]]))
+        return D
+
+    def too_close(self, a: Ints, D: Floats) -> Any:
+        return 1e-6 * self.norms[a, None] > D
+
     def scatter(self, a: Ints, b: Ints, weights: Floats) -> Floats:
         """The weighted sum of the outer products of the pairs' differences."""
         total = np.zeros((self.Z.shape[1],) * 2)
         for part in blocks(len(a), self.X.shape[1]):
-            Y = self.Z[a[part]] - self.Z[b[part]]
-            close = squares(Y) < 1e-6 * self.norms[a[part]]
-            Y[close] = self.map(self.X[a[part][close]], self.X[b[part][close]])
+            Y = self.differences(a[part], b[part])
             total += Y.T @ (weights[part, None] * Y)
         return total
 
@@ -67,11 +91,7 @@ class Image:
         for a, b in product(*(np.split(x, range(TILE, len(x), TILE)) for x in sides)):
             other = (np.less if ends is None else np.not_equal)(codes[a, None], codes[b])
             if other.any():
-                D = -2 * self.Z[a] @ self.Z[b].T + self.norms[a, None] + self.norms[b]
-                i, l = np.nonzero(other & (1e-6 * self.norms[a, None] > D))
-                for p in blocks(len(i), self.X.shape[1]):
-                    D[i[p], l[p]] = squares(self.map(self.X[a[i[p]]], self.X[b[l[p]]]))
-                yield a, b, other, D
+                yield a, b, other, self.distances(a, b, other)
 
 
 def mapped(P: Floats, Q: Floats, A: Floats | None) -> Floats:
@@ -114,6 +134,17 @@ def lengths(X: Floats, a: Ints, b: Ints, A: Floats | None = None) -> Floats:
     return np.concatenate([np.empty(0), *map(squares, listed_root(X, a, b)(A))])
 
 
+def negative_eigenvalues(G: Floats) -> Floats:
+    """Beside a huge eigenvalue they drown; in the inverse of a shifted G they are the largest."""
+    for shift in np.logspace(-12, 150, 82):
+        with suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(G + shift * np.eye(len(G)))
+            R = np.linalg.cholesky(G + 2 * shift * np.eye(len(G)))
+            values = np.linalg.svdvals(solve_triangular(R, np.eye(len(G)), lower=True)) ** 2
+            return 1 / values[2 * shift * values > 1] - 2 * shift
+    return np.full(1, np.nan)
+
+
 def triangle(pieces: Iterable[Floats], width: int) -> Floats:
     R = np.empty((0, width))
     for block in pieces:
@@ -128,6 +159,12 @@ def blocked_svd(pieces: Iterable[Floats], width: int) -> tuple[Floats, Floats]:
 def blocks(count: int, width: int) -> list[slice]:
     step = max(TILE**2 // width, 2 * width)
     return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def strips(n: int) -> list[Ints]:
+    """The n rows, in groups small enough to meet all rows at once."""
+    step = max(TILE**2 // n, TILE // 8, 1)
+    return np.split(np.arange(n), range(step, n, step))
 
 
 def central_row(X: Floats) -> Floats:

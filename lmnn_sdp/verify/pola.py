@@ -1,14 +1,12 @@
 """POLA, from labels or from listed pairs."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from lmnn_sdp._types import Floats, Ints
 
-from .numerics import EPS, Image, blocked_svd, lengths, listed_root
+from .numerics import EPS, Image, blocked_svd, lengths, listed_root, negative_eigenvalues
 
 
 def recheck(result: Any, X: Floats, codes: Ints | None) -> tuple[float, float]:
@@ -32,17 +30,6 @@ def recheck(result: Any, X: Floats, codes: Ints | None) -> tuple[float, float]:
     # Principal axes keep a sentinel's huge entries apart from the others.
     sizes, axes = blocked_svd(listed_root(X, a, b, weights)(None), d)
     G = Image(X, axes.T).scatter(a, b, signs * weights) - np.diag(EPS * sizes**2)
-    s, negative = signs @ weights, _negative_eigenvalues(G)
+    s, negative = signs @ weights, negative_eigenvalues(G)
     bound = weights.sum() - s - (max(s, 0) ** 2 + negative @ negative) / 2
     return float(objective) if threshold >= 1 else np.inf, float(np.maximum(bound, 0))
-
-
-def _negative_eigenvalues(G: Floats) -> Floats:
-    """Beside a huge eigenvalue they drown; in the inverse of a shifted G they are the largest."""
-    for shift in np.logspace(-12, 150, 82):
-        with suppress(np.linalg.LinAlgError):
-            np.linalg.cholesky(G + shift * np.eye(len(G)))
-            R = np.linalg.cholesky(G + 2 * shift * np.eye(len(G)))
-            values = np.linalg.svdvals(solve_triangular(R, np.eye(len(G)), lower=True)) ** 2
-            return 1 / values[2 * shift * values > 1] - 2 * shift
-    return np.full(1, np.nan)

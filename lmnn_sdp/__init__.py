@@ -7,21 +7,28 @@ from typing import TYPE_CHECKING, Any
 from .result import (
     Interrupted,
     LMNNResult,
+    MCMLResult,
     MMCResult,
     MultiMetricResult,
     POLAResult,
     Result,
     Status,
+    TripletResult,
 )
 
 if TYPE_CHECKING:
+    from .api.certify import certify, find_impostors
     from .api.kernel import kernel_lmnn_model, solve_kernel_lmnn
     from .api.lmnn import solve_lmnn
+    from .api.mcml import mcml_model, solve_mcml
     from .api.mmc import mmc_model, solve_mmc
     from .api.model import lmnn_model
     from .api.multi_metric import solve_multi_metric_lmnn
+    from .api.path import regularization_path
     from .api.pola import pola_model, solve_pola
+    from .api.triplets import solve_triplets, triplets_model
     from .classify import energy_predict, knn_predict
+    from .core.protocols import Penalty
     from .estimators.kernel import KernelLMNN
     from .estimators.lmnn import LMNN, LMNNClassifier
     from .estimators.mmc import MMC
@@ -42,13 +49,18 @@ with suppress(RuntimeError):
 
 # Loaded on first use, so that a script pays only for what it calls.
 _MODULES = {
+    "api.certify": "certify find_impostors",
     "api.kernel": "kernel_lmnn_model solve_kernel_lmnn",
     "api.lmnn": "solve_lmnn",
+    "api.mcml": "mcml_model solve_mcml",
     "api.mmc": "mmc_model solve_mmc",
     "api.model": "lmnn_model",
     "api.multi_metric": "solve_multi_metric_lmnn",
+    "api.path": "regularization_path",
     "api.pola": "pola_model solve_pola",
+    "api.triplets": "solve_triplets triplets_model",
     "classify": "energy_predict knn_predict",
+    "core.protocols": "Penalty",
     "estimators.kernel": "KernelLMNN",
     "estimators.lmnn": "LMNN LMNNClassifier",
     "estimators.mmc": "MMC",
@@ -59,7 +71,8 @@ _MODULES = {
     "io.storage": "load save",
     "plotting": "plot_convergence plot_embedding plot_feature_weights",
     "programs.kernel": "KernelResult",
-    "result": "Interrupted LMNNResult MMCResult MultiMetricResult POLAResult Result Status",
+    "result": "Interrupted LMNNResult MCMLResult MMCResult MultiMetricResult POLAResult Result "
+    "Status TripletResult",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

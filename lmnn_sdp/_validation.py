@@ -73,6 +73,23 @@ def check_map(name: str, given: Any, d: int, parts: int = 0) -> Floats:
     return L
 
 
+def check_weights(name: str, weights: Any, count: int, each: str) -> Floats | None:
+    if weights is None:
+        return None
+    try:
+        array = np.array(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers: {error}") from None
+    if array.shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), one a {each}, not {array.shape}.")
+    for bad, fault in (~np.isfinite(array), "not finite"), (array < 0, "negative"):
+        if bad.any():
+            raise ValueError(f"{name}[{bad.argmax()}] = {array[bad.argmax()]:g} is {fault}.")
+    if not array.any():
+        raise ValueError(f"{name} is 0 for every {each}, so there is nothing to learn.")
+    return array
+
+
 def check_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")

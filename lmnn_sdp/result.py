@@ -26,6 +26,7 @@ class Status(StrEnum):
     STALLED = "stalled"
     MEMORY_BUDGET = "memory_budget"
     PRECISION = "precision"
+    UNPROVED = "unproved"
 
 
 def _relative_gap(objective: float, lower_bound: float) -> float:
@@ -144,6 +145,9 @@ class LMNNResult(Result):
 
     If an estimator standardised the columns, the program is the one on ``X / scale``. Otherwise
     `scale` is None. `L` is in the units of X either way.
+
+    `penalty` has the `name`, the absolute `weight` and the `prior` of the program's penalty. It is
+    None for many metrics, and in a file of format 1.
     """
 
     dual: TripletDual
@@ -151,12 +155,16 @@ class LMNNResult(Result):
     mu: float
     regularization: float
     scale: Floats | None = None
+    penalty: Any = None
+    diagonal: bool = False
+    sample_weight: Floats | None = None
 
     _arrays = Result._arrays | {
         "targets": "iu rows neighbours <=rows",
         "dual.triplets": "iu triplets 3",
         "dual.weights": "f triplets",
         "scale": "?f columns",
+        "sample_weight": "?f rows",
     }
 
     @property
@@ -179,6 +187,64 @@ class MultiMetricResult(LMNNResult):
     pooling: float
 
     _arrays = LMNNResult._arrays | {"L": "f parts rank columns", "partition": "iu rows <parts"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class MCMLResult(Result):
+    """A `Result` of the softmax loss.
+
+    Attributes
+    ----------
+    dual : ndarray of shape (rank, d)
+        A map like `L`, whose softmax distributions prove the bound.
+    targets : ndarray of shape (n, k) or None
+        Each row's targets, or None if they are all its classmates.
+    penalty
+        With its `name`, its absolute `weight`, and its `prior` in the units of X.
+    regularization, diagonal, sample_weight
+        The program's settings.
+    """
+
+    dual: Floats
+    targets: Ints | None
+    penalty: Any
+    regularization: float
+    diagonal: bool
+    sample_weight: Floats | None
+
+    _arrays = Result._arrays | {
+        "dual": "f any columns",
+        "targets": "?iu rows neighbours <=rows",
+        "sample_weight": "?f rows",
+    }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TripletResult(Result):
+    """A `Result` of given comparisons.
+
+    Attributes
+    ----------
+    dual : ndarray of shape (m,)
+        Each tuple's weight in the proof, between 0 and its own weight.
+    penalty
+        With its `name`, its absolute `weight`, and its `prior` in the units of X.
+    tuples, weights, regularization, diagonal
+        The program's settings.
+    """
+
+    dual: Floats
+    tuples: Ints
+    weights: Floats | None
+    penalty: Any
+    regularization: float
+    diagonal: bool
+
+    _arrays = Result._arrays | {
+        "tuples": "iu tuples any",
+        "dual": "f tuples",
+        "weights": "?f tuples",
+    }
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -13,11 +13,12 @@ from lmnn_sdp._types import Floats
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.core.patience import Patience
 from lmnn_sdp.losses.hinge import Survey, Weights
+from lmnn_sdp.programs.charge import Charge
 from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.result import Status
 
 from .curvature import estimate_curvature
-from .factor import Factor, trimmed
+from .factor import DiagonalFactor, Factor, factor_of, trimmed
 from .lbfgs import lbfgs
 from .region import Region
 from .smoothed import SmoothedLoss
@@ -36,6 +37,8 @@ FAR = 0.1
 RECENTRE = 0.3
 # A descent ends when the gradient has shrunk by this factor, or after this many steps.
 REDUCTION, STEPS = 0.2, 30
+# Added to the preconditioner's curvatures: it caps the step in directions that look flat.
+DAMPING = 0.03
 # Multiplier updates between two searches, at most.
 UPDATES = 15
 # Rounds without a gain of a tenth in the gap: before float64 takes over, and before giving up.
@@ -66,13 +69,13 @@ def solve(
     With `until_level`, stop once a round gains less than LEVEL and no row is crowded.
     """
     tol, L, settled, before = max(goal, monitor.tol), start.L, False, np.inf
-    region, multipliers = Region(start.counts, tol), _Multipliers(start.dual)
+    region, multipliers = Region(start.counts, tol), _Multipliers(program.charge, start.dual)
     patience, single = Patience(rounds, 1 - monitor.tol if fixed_rank else 0.9), tol > 1e-5
     while True:
         survey, L, trusted = region.search(program, L, multipliers.smoothing, monitor)
         centres, given = multipliers.moved_to(program, survey)
         if (survey.crowded or given) and not fixed_rank:
-            monitor.offer_dual(Weights(survey, centres))
+            monitor.offer_dual(multipliers.charge.dual(Weights(survey, centres)))
         monitor.record()
         if monitor.done or monitor.gap <= goal:
             return None
@@ -85,12 +88,12 @@ def solve(
             return Status.MEMORY_BUDGET if survey.crowded else Status.STALLED
         single &= survey.working_set.compiled and patience.idle < SINGLE_PATIENCE
         centres = centres.astype(np.float32 if single else np.float64)
-        loss = multipliers.loss = SmoothedLoss(program.charge, survey, centres, L)
-        offset, enough = survey.objective - loss.loss, tol * max(survey.objective, 1.0)
+        loss = multipliers.loss = SmoothedLoss(multipliers.charge, survey, centres, L)
+        offset, enough = survey.push - loss.push, tol * max(survey.objective, 1.0)
         L, settled = _descend(multipliers, loss, L, region.tether, enough, fixed_rank, monitor)
-        region.promised = loss.loss + offset
+        region.promised = loss.charge.value(L) + loss.push + offset
         if not (survey.crowded or fixed_rank) and (multipliers.updated or monitor.time_left <= 0):
-            monitor.offer_dual(Weights(survey, loss.weights))
+            monitor.offer_dual(loss.charge.dual(Weights(survey, loss.weights)))
         del loss, centres
         if monitor.done:
             monitor.record()
@@ -98,10 +101,10 @@ def solve(
 
 
 class _Multipliers:
-    """The centres of the last smoothed `loss`, and the width of its corners."""
+    """The centres of the last smoothed `loss`, the width of its corners, and the penalty's own."""
 
-    def __init__(self, dual: Any) -> None:
-        self.smoothing, self.updated = SMOOTHING, dual is not None
+    def __init__(self, charge: Charge, dual: Any) -> None:
+        self.charge, self.smoothing, self.updated = charge, SMOOTHING, dual is not None
         self.loss: SmoothedLoss | None = None
         self._dual, self._sharpened = dual, False
 
@@ -136,37 +139,44 @@ def _descend(
     monitor: Monitor,
 ) -> tuple[Floats, bool]:
     """Work on one working set until it is stale, or *settled*: its own gap is small `enough`."""
-    S, moved = loss.charge.slope(L) - loss.gram(), 0.0
+    S, moved = loss.charge.slope(L.mT @ L) - loss.gram(), 0.0
     for _ in range(UPDATES):
         afford(DESCENT_WORK * S.size * S.shape[1])
-        factor = Factor(L, S, estimate_curvature(loss), tether, fixed_rank)
+        factor = factor_of(
+            loss.charge, L, S, estimate_curvature(loss, L), DAMPING + tether, fixed_rank
+        )
         L, step, gradients = _minimise(loss, factor, tether, monitor)
         G, weight, moved = loss.gram(), loss.total_weight(), moved + step
-        S = loss.charge.slope(L) - G
+        S = loss.charge.slope(L.mT @ L) - G
+        multipliers.charge = loss.charge = loss.charge.recentred(L, 0 if fixed_rank else enough)
         # The working set's gap has two sources: the rounded hinge, and S not being PSD.
         rounding = loss.push - weight + float(np.sum(L @ G * L))
         if fixed_rank:
             excess = gradients[-1] * float(np.linalg.norm(L)) / 2
         else:
-            excess = loss.loss - rounding - loss.charge.bound(weight, G)
+            excess = loss.charge.value(L) + loss.push - rounding - loss.charge.bound(weight, G)
         settled = rounding + excess < (0.6 if loss.crowded else 0.9) * enough
         if step < RECENTRE:
             converged = len(gradients) <= STEPS
             multipliers.update(loss, converged and not settled and rounding > 0.4 * abs(excess))
         if settled or moved > FAR or monitor.time_left <= 0:
             break
-    return trimmed(L, S, estimate_curvature(loss)) if settled and not fixed_rank else L, settled
+    if settled and not fixed_rank:
+        L = trimmed(loss.charge, L, S, estimate_curvature(loss, L))
+    return L, settled
 
 
 def _minimise(
-    loss: SmoothedLoss, factor: Factor, tether: float, monitor: Monitor
+    loss: SmoothedLoss, factor: Factor | DiagonalFactor, tether: float, monitor: Monitor
 ) -> tuple[Floats, float, list[float]]:
     """One descent. Returns L, its relative movement, and the norms of the gradients."""
 
     def tethered(L: Floats) -> tuple[float, Floats]:
         value, gradient = loss(L)
         shift = L - factor.L
-        return value + tether * float(np.vdot(shift, shift)), gradient + 2 * tether * shift
+        return value + tether * float(np.vdot(shift, shift)), (
+            gradient + 2 * tether * shift
+        ) * factor.mask
 
     size, norms = max(float(np.linalg.norm(factor.L)), 1e-3), []
     for L, _, gradient in lbfgs(tethered, factor.L, factor.precondition, size / 3):  # noqa: B007

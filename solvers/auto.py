@@ -6,6 +6,7 @@ from lmnn_sdp.result import Status
 
 from . import alm
 from .alm import refusal  # noqa: F401
+from .rounds import joint_width
 from .start import Start, best_so_far
 
 # The interior-point method is used up to these widths: to finish on small data, and for the
@@ -16,12 +17,13 @@ HANDOVER_PATIENCE = 3
 
 
 def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
-    # The width of one metric with about as many unknowns as all of them.
-    width = round(program.frame.W.shape[2] * program.parts**0.5)
+    width = round(joint_width(program) * program.parts**0.5)
     monitor.solver = "alm"
     if width > MODERATE:
         return alm.solve(program, start, monitor)
-    if monitor.tol > HIGH_ACCURACY and (program.loss.compiled or width > NARROW):
+    if monitor.tol > HIGH_ACCURACY and (
+        program.loss.compiled or width > NARROW or not program.charge.folded
+    ):
         alm.solve(program, start, monitor, rounds=HANDOVER_PATIENCE)
         if monitor.done:
             return None

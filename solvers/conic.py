@@ -6,7 +6,8 @@ import numpy as np
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.monitor import Monitor
-from lmnn_sdp.programs.models import Metric, hinge_model
+from lmnn_sdp.programs.charge import Charge
+from lmnn_sdp.programs.models import Metric, add_charge, hinge_model
 from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.programs.restriction import Restriction
 from lmnn_sdp.result import Status
@@ -32,17 +33,15 @@ def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
 
 def _solve_restriction(
     r: Restriction, guess: Floats, accuracy: float, monitor: Monitor
-) -> tuple[Floats, Floats] | None:
-    if len(r.singles) == 0:
-        return np.zeros_like(guess), np.zeros(len(r.caps))
+) -> tuple[Floats, Floats, Charge] | None:
     # Whitened differences are tiny and M is large; conic solvers want both near 1.
     size = max(np.trace(guess, axis1=1, axis2=2).mean() / guess.shape[-1], 1.0)
-    metrics = [Metric(guess.shape[-1]) for _ in guess]
+    metrics = [Metric(guess.shape[-1], r.charge.diagonal) for _ in guess]
     V, parts = np.vstack([r.far, r.near]) * np.sqrt(size), np.append(r.far_parts, r.near_parts)
     near = len(r.far) + r.near_pairs
     model = hinge_model(metrics, V, parts, r.far_pairs, near, r.caps, r.groups * size)
-    model.loss += size * sum(metric.inner(np.eye(guess.shape[-1])) for metric in metrics)
+    solved = add_charge(model, metrics, r.charge, size)
     if not solve_conic(model.problem(), monitor.solver, accuracy, monitor.time_left):
         return None
     M = size * np.array([block.value for block in model.M])
-    return M, np.clip(model.margins.dual_value, 0, r.caps)
+    return M, np.clip(model.margins.dual_value, 0, r.caps) if len(r.caps) else r.caps, solved()

@@ -4,6 +4,7 @@ Only those triplets bend the loss: its Hessian in M is sigma times the sum of A_
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -19,15 +20,30 @@ SAMPLE, SAMPLE_PER_WIDTH = 1_000, 4
 
 @dataclass(frozen=True)
 class Curvature:
-    """One part's Hessian, as the sum of A (x) A over A = (p q' + q p') / 2 for rows of p and q."""
+    """One part's Hessian, as the sum of A (x) A over A = (p q' + q p') / 2 for rows of p and q.
+
+    The penalty adds `bend` (x) `bend`.
+    """
 
     p: Floats
     q: Floats
+    bend: Floats | None
+
+    @classmethod
+    def of(cls, far: Floats, near: Floats, bend: Floats | None) -> Self:
+        """An outlier's far and near differences nearly cancel, which this form of A respects."""
+        return cls(far + near, far - near, bend)
 
     def along(self, axes: Floats) -> Floats:
         """The second derivative in the direction e e', for each row e."""
+        own = 0.0 if self.bend is None else np.sum(axes @ self.bend * axes, axis=1) ** 2
         axes = axes.astype(self.p.dtype)
-        return squared_norms((axes @ self.p.T) * (axes @ self.q.T)).astype(np.float64)
+        return squared_norms((axes @ self.p.T) * (axes @ self.q.T)).astype(np.float64) + own
+
+    def on_diagonal(self) -> Floats:
+        """The Hessian with respect to the diagonal of M."""
+        A = (self.p * self.q).astype(np.float64)
+        return A.T @ A + (0.0 if self.bend is None else np.diag(np.diag(self.bend) ** 2))
 
     def kronecker(self, L: Floats) -> tuple[Floats, Floats]:
         """Factors of step -> left @ step @ right, which approximates half the Hessian in L."""
@@ -39,9 +55,9 @@ class Curvature:
         return left / max(2 * np.trace(right), 1e-300), right
 
 
-def estimate_curvature(loss: SmoothedLoss) -> list[Curvature]:
-    """For each part, at the last point."""
-    pairs, weights = loss.set, loss.weights
+def estimate_curvature(loss: SmoothedLoss, L: Floats) -> list[Curvature]:
+    """For each part, at the last point, which is L."""
+    pairs, weights, bend = loss.set, loss.weights, loss.charge.bend(L)
     points, size = pairs.points, SAMPLE + SAMPLE_PER_WIDTH * pairs.points.width
     corner = np.flatnonzero((weights > 0) & (weights < pairs.limits.astype(weights.dtype)))
     step = 1 + len(corner) // (4 * size * len(points.blocks))
@@ -61,7 +77,6 @@ def estimate_curvature(loss: SmoothedLoss) -> list[Curvature]:
             (X[a[own]] - X[b[own]]) * (scale * (parts[own] == part)).astype(X.dtype)[:, None]
             for (a, b), parts in ((far, far_parts), (near, near_parts))
         )
-        # An outlier's far and near differences nearly cancel, which this form of A_t respects.
-        return Curvature(f + n, f - n)
+        return Curvature.of(f, n, bend)
 
     return parallel_map(of_part, range(len(points.blocks)))

@@ -11,6 +11,7 @@ from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats
 from lmnn_sdp.geometry.layout import LANES
 from lmnn_sdp.geometry.linalg import squared_norms, stack_maps
+from lmnn_sdp.programs.charge import Charge
 
 from .curvature import Curvature
 
@@ -20,8 +21,6 @@ DROP = 10.0
 SEED = 10.0
 # The least curvature, relative to 1 / the size of L: with less, a few triplets steer the rank.
 FLOOR = 0.1
-# Added to the preconditioner's curvatures: it caps the step in directions that look flat.
-DAMPING = 0.03
 
 
 class _Axes(NamedTuple):
@@ -39,31 +38,76 @@ class Factor:
     A row at zero has zero gradient, so without this a factored solver could never regain it.
     """
 
+    mask: Floats | float = 1.0
+
     def __init__(
-        self, L: Floats, S: Floats, curvature: list[Curvature], tether: float, fixed_rank: bool
+        self,
+        L: Floats,
+        S: Floats,
+        curvature: list[Curvature],
+        damping: float,
+        drop: float,
+        rank: int,
     ) -> None:
+        """`damping` caps the step in directions that look flat. A `rank` of 0 is free to change."""
         parts = range(len(L))
-        axes = parallel_map(lambda c: _axes(L[c], S[c], curvature[c]), parts)
-        rank = L.shape[1] if fixed_rank else (max(a.wanted for a in axes) // LANES + 1) * LANES
-        scaled = parallel_map(lambda c: _scaling(axes[c], rank, curvature[c], tether), parts)
+        axes = parallel_map(lambda c: _axes(L[c], S[c], curvature[c], drop), parts)
+        rank = rank or (max(a.wanted for a in axes) // LANES + 1) * LANES
+        scaled = parallel_map(lambda c: _scaling(axes[c], rank, curvature[c], damping), parts)
         dtype = curvature[0].p.dtype
         self.L, self._basis, self._inverse = (
             np.stack(arrays, dtype=dtype) for arrays in zip(*scaled, strict=True)
         )
 
     def precondition(self, gradient: Floats) -> Floats:
-        """Inverts the Hessian's main part, step -> 2 (left step right + step (|S| + tether))."""
+        """Inverts the Hessian's main part, step -> 2 (left step right + step (|S| + damping))."""
         return (gradient @ self._basis.swapaxes(1, 2) * self._inverse) @ self._basis
 
 
-def trimmed(L: Floats, S: Floats, curvature: list[Curvature]) -> Floats:
+class DiagonalFactor:
+    """As `Factor`, for a diagonal L. With so few unknowns, the whole Hessian is inverted."""
+
+    def __init__(self, L: Floats, S: Floats, curvature: Curvature, damping: float) -> None:
+        sizes, slopes, H = np.diag(L[0]) ** 2, np.diag(S[0]), curvature.on_diagonal()
+        seeds = (-slopes).clip(0, 1) / (SEED * _stiffness(L[0], curvature, np.eye(len(H))))
+        scales = np.sqrt(np.maximum(sizes, seeds))
+        H = 4 * H * np.outer(scales, scales) + 2 * np.diag(np.abs(slopes) + damping)
+        self.L, self.mask = (
+            np.diag(x).astype(curvature.p.dtype)[None] for x in (scales, scales**0)
+        )
+        self._inverse = np.linalg.inv(H + np.diag(1e-10 * np.diag(H)))
+
+    def precondition(self, gradient: Floats) -> Floats:
+        return np.diag(self._inverse @ np.diag(gradient[0])).astype(gradient.dtype)[None]
+
+
+def factor_of(
+    charge: Charge,
+    L: Floats,
+    S: Floats,
+    curvature: list[Curvature],
+    damping: float,
+    fixed_rank: bool,
+) -> Factor | DiagonalFactor:
+    if charge.diagonal:
+        return DiagonalFactor(L, S, curvature[0], damping)
+    drop = np.inf if charge.full_rank else DROP
+    return Factor(L, S, curvature, damping, drop, L.shape[1] if fixed_rank else 0)
+
+
+def trimmed(charge: Charge, L: Floats, S: Floats, curvature: list[Curvature]) -> Floats:
     """L without the rows that have all but vanished."""
+    if charge.full_rank:
+        return L
+    if charge.diagonal:
+        stiffness = _stiffness(L[0], curvature[0], np.eye(L.shape[2]))
+        return L * (30 * DROP * stiffness * np.diag(L[0]) ** 2 > np.diag(S[0]))
     kept = [_lasting_rows(*args, 30 * DROP) for args in zip(L, S, curvature, strict=True)]
     return stack_maps([np.sqrt(sizes[:, None]) * axes for axes, sizes, _ in kept])
 
 
-def _axes(L: Floats, S: Floats, curvature: Curvature) -> _Axes:
-    axes, sizes, slopes = _lasting_rows(L, S, curvature, DROP)
+def _axes(L: Floats, S: Floats, curvature: Curvature, drop: float) -> _Axes:
+    axes, sizes, slopes = _lasting_rows(L, S, curvature, drop)
     rest = np.linalg.qr(axes.T, "complete")[0][:, len(axes) :]
     others, turn = np.linalg.eigh(rest.T @ S @ rest)
     rest = (rest @ turn).T
@@ -76,16 +120,25 @@ def _axes(L: Floats, S: Floats, curvature: Curvature) -> _Axes:
 
 
 def _scaling(
-    axes: _Axes, rank: int, curvature: Curvature, tether: float
+    axes: _Axes, rank: int, curvature: Curvature, damping: float
 ) -> tuple[Floats, Floats, Floats]:
     """L with rows that diagonalise `left`, a basis that does so for the rest, and the inverse."""
     L = np.sqrt(axes.sizes[:rank, None]) * axes.basis[:rank]
     left, right = curvature.kronecker(L)
     row_values, turn = np.linalg.eigh(left)
-    flat = axes.basis / np.sqrt(np.abs(axes.slopes) + DAMPING + tether)[:, None]
+    slopes, rows, B = np.abs(axes.slopes) + damping, turn.T @ L, curvature.bend
+    flat = axes.basis / np.sqrt(slopes)[:, None]
+    if B is not None:  # The penalty adds step -> (L B L') step B, here for a typical row.
+        shares = np.sum(rows @ B * rows, axis=1)
+        values, vectors = np.linalg.eigh(flat @ B @ flat.T)
+        flat = vectors.T @ flat / np.sqrt(1 + shares.mean() * values.clip(0))[:, None]
     column_values, basis = np.linalg.eigh(flat @ right @ flat.T)
-    inverse = 0.5 / (1 + np.outer(row_values.clip(0), column_values.clip(0)))
-    return turn.T @ L, basis.T @ flat, inverse
+    basis, rest = basis.T @ flat, 1.0
+    if B is not None:
+        rest = (basis @ axes.basis.T) ** 2 @ slopes + np.outer(
+            shares, np.sum(basis @ B * basis, axis=1)
+        )
+    return rows, basis, 0.5 / (rest + np.outer(row_values.clip(0), column_values.clip(0)))
 
 
 def _lasting_rows(

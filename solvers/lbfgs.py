@@ -17,12 +17,14 @@ def lbfgs(
     x: Floats,
     precondition: Callable[[Floats], Floats],
     longest_step: float,
+    known: tuple[float, Floats] | None = None,
 ) -> Iterator[tuple[Floats, float, Floats]]:
     """Yield (x, value, gradient), first at the start, until no step can be found.
 
-    The last call of `function` was always at the last x yielded.
+    The last call of `function` was always at the last x yielded, but for a start whose value and
+    gradient are `known`.
     """
-    value, gradient = function(x)
+    value, gradient = known or function(x)
     yield x, value, gradient
     scaled = precondition(gradient)
     memory: deque[tuple[Floats, Floats, Floats, float]] = deque(maxlen=MEMORY)

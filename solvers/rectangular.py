@@ -6,10 +6,11 @@ from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.core.protocols import Solver
 from lmnn_sdp.geometry.frame import InUnits
 from lmnn_sdp.geometry.linalg import canonical
+from lmnn_sdp.losses.hinge import HingeLoss
 from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.result import Status
 
-from . import alm
+from . import alm, smooth
 from .start import Start
 
 
@@ -34,5 +35,8 @@ class Rectangular:
             return Status.MAX_ITER if len(square.history) > square.max_iter else reason
         free = monitor.program = program.variant(program.charge.with_null_space())
         first = np.linalg.lstsq(X.times(free.frame.W[0]), X.times(L.T))[0].T
-        reason = alm.solve(free, Start(first[None]), monitor, fixed_rank=True, rounds=6)
+        if isinstance(free.loss, HingeLoss):
+            reason = alm.solve(free, Start(first[None]), monitor, fixed_rank=True, rounds=6)
+        else:
+            reason = smooth.solve(free, Start(first[None]), monitor, fixed_rank=True)
         return Status.STATIONARY if reason is Status.STALLED else reason

@@ -1,5 +1,7 @@
 """The trust region of a working set: how far a search looks, and how close L is held to it."""
 
+from typing import Any
+
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
@@ -31,7 +33,11 @@ class Region:
         self, program: Penalized, L: Floats, smoothing: float, monitor: Monitor
     ) -> tuple[Survey, Floats, bool]:
         """Offer L. Returns where to go on from, and whether the working set kept its promise."""
-        options = {"expected": self._counts, "also": self._guards, "smoothing": smoothing}
+        options: dict[str, Any] = {
+            "expected": self._counts,
+            "also": self._guards,
+            "smoothing": smoothing,
+        }
         survey, kept = (
             program.survey(L, self._widen, seconds=monitor.search_seconds, **options),
             True,

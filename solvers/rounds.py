@@ -15,12 +15,13 @@ from lmnn_sdp.core.patience import Patience
 from lmnn_sdp.geometry.linalg import psd_factor, stack_maps
 from lmnn_sdp.losses.hinge import Weights
 from lmnn_sdp.losses.working_set import PairList, WorkingSet
+from lmnn_sdp.programs.charge import Charge
 from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.programs.restriction import Restriction
 from lmnn_sdp.result import Status
 
-# (restriction, a guess of M, relative accuracy) -> (M, weights), or None on failure.
-RestrictedSolver = Callable[[Restriction, Floats, float], tuple[Floats, Floats] | None]
+# (restriction, a guess of M, relative accuracy) -> (M, weights, its charge), or None on failure.
+RestrictedSolver = Callable[[Restriction, Floats, float], tuple[Floats, Floats, Charge] | None]
 
 # A round is dear, so each search looks well beyond the perimeters.
 WIDEN = 0.4
@@ -30,13 +31,18 @@ PATIENCE = 8
 GROWTH = 2
 
 
-def too_wide(program: Penalized, limit: int) -> str | None:
+def joint_width(program: Penalized) -> int:
+    """The width of one full metric whose restrictions cost about as much."""
     width = program.frame.W.shape[2]
-    advice = "Use solver='alm', or reduce the features with PCA."
+    return round((2 * width) ** 0.5 if program.diagonal and program.charge.folded else width)
+
+
+def too_wide(program: Penalized, limit: int) -> str | None:
+    if joint_width(program) <= limit:
+        return None
     return (
-        f"it has {width} dimensions, above the limit of {limit}. {advice}"
-        if width > limit
-        else None
+        f"it has {program.frame.W.shape[2]} dimensions, above the limit of {limit}. "
+        "Use solver='alm', or reduce the features with PCA."
     )
 
 
@@ -52,12 +58,13 @@ def solve_in_rounds(
 
     It grows until its terms times the unknowns of one metric reach `entries`.
     """
-    columns = L.shape[2] * (L.shape[2] + 1) // 2
+    columns = L.shape[2] if program.diagonal else L.shape[2] * (L.shape[2] + 1) // 2
     capacity = max(usual, 3 * len(L) * columns) if program.all_pairs is None else np.inf
     limit = max(capacity, entries // max(columns, 100))
     best_L, best, accuracy, patience = L, np.inf, monitor.tol / 10, Patience(PATIENCE)
     pairs: WorkingSet | None = None
     weights: Floats = np.zeros(0)
+    charge = program.charge
     while True:
         also = weighted(pairs, weights)
         survey = program.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
@@ -76,12 +83,12 @@ def solve_in_rounds(
             best_L, best = L, survey.objective
         weights = moved(survey.working_set, pairs, weights)
         pairs = survey.working_set
-        restriction = Restriction.choose(program.charge, pairs, [L, best_L], weights, capacity)
+        restriction = Restriction.choose(charge, pairs, [L, best_L], weights, capacity)
         answer = solve(restriction, best_L.swapaxes(1, 2) @ best_L, accuracy)
         if answer is None:
             return Status.STALLED
-        weights = restriction.unfold(answer[1])
-        bound = monitor.offer_dual(Weights(survey, weights))
+        weights, charge = restriction.unfold(answer[1]), answer[2]
+        bound = monitor.offer_dual(charge.dual(Weights(survey, weights)))
         L = _low_rank_factor(restriction, answer[0], monitor.tol)
         value = restriction.value(L)
         if value - bound > monitor.tol / 2 * max(value, 1):

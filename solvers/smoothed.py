@@ -10,28 +10,24 @@ difference to the survey's exact G, so the sample lends only curvature, and a po
 solver rests is a minimum over all triplets.
 """
 
-from typing import Any
-
 import numpy as np
 
 from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats
 from lmnn_sdp.geometry.pair_algebra import scatter_threads
 from lmnn_sdp.losses.hinge import Survey
+from lmnn_sdp.programs.charge import Charge
 
 
 class SmoothedLoss:
-    """Call it for (value, gradient). That sets `weights`, the a_t, and the unsmoothed `loss`.
+    """Call it for (value, gradient). That sets `weights`, the a_t, and the unsmoothed `push`."""
 
-    `push` is the part of that loss which is not the charge.
-    """
-
-    def __init__(self, charge: Any, survey: Survey, centres: Floats, L: Floats) -> None:
+    def __init__(self, charge: Charge, survey: Survey, centres: Floats, L: Floats) -> None:
         """`L` is the point of the survey; `centres` set the precision of the arithmetic."""
         self.charge, self.set, self.strides = charge, survey.working_set, survey.strides
         self.smoothing, self.crowded = survey.smoothing, survey.crowded
         self.centres, self.weights = centres, np.empty_like(centres)
-        self.loss = self.push = np.inf
+        self.push = np.inf
         self._copies = self._correction = None
         if survey.crowd:
             self._copies = self.strides.take(self.set.anchors).astype(centres.dtype)[:, None]
@@ -48,7 +44,6 @@ class SmoothedLoss:
             linear = (L @ self._correction).astype(L.dtype)
             shift, gradient = float(np.sum(linear * L, dtype=np.float64)), gradient - 2 * linear
             value, self.push = value - shift, self.push - shift
-        self.loss = charged + self.push
         return charged + value, gradient - 2 * self.set.points.moments(Y)[:, : L.shape[1]]
 
     def gram(self) -> Floats:

@@ -6,6 +6,7 @@ import numpy as np
 
 from lmnn_sdp._limits import OutOfTime
 from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.programs.folded_trace import FoldedTrace
 from lmnn_sdp.programs.penalized import Penalized
 
 from . import alm
@@ -18,9 +19,9 @@ SINGLE_TOL = 0.1
 
 
 def cold_start(program: Penalized, monitor: Monitor) -> Start:
-    L, (n, width) = first_metric(program), (len(program.loss.rows), program.frame.W.shape[2])
+    L, (n, width) = first_metric(program), (len(program.loss.centred), program.frame.W.shape[2])
     step = n // max(PILOT_ROWS, 20 * width**2)
-    if step < 5 or len(L) > 1:
+    if step < 5 or len(L) > 1 or not isinstance(program.charge, FoldedTrace):
         return Start(L)
     pilot = program.variant(program.charge.shared(step), program.loss.sampled(step))
     maps = _rough(pilot, Start(L / np.sqrt(step)), monitor.stage(pilot, 2e-3, max_iter=12))

@@ -5,8 +5,6 @@ have been active stay in the active set, and an exact search renews it every few
 running average of mu x (triplet is active) serves as the dual weights.
 """
 
-from typing import Any
-
 import numpy as np
 
 from lmnn_sdp._limits import afford
@@ -16,10 +14,10 @@ from lmnn_sdp.core.patience import Patience
 from lmnn_sdp.geometry.linalg import psd_factor, stack_maps
 from lmnn_sdp.losses.hinge import Weights
 from lmnn_sdp.losses.working_set import WorkingSet
+from lmnn_sdp.programs.charge import Charge
 from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.result import Status
 
-from .alm import refusal  # noqa: F401
 from .rounds import moved, weighted
 from .start import Start
 
@@ -35,9 +33,15 @@ PATIENCE = 30
 FORGET = 0.1
 
 
+def refusal(program: Penalized) -> str | None:
+    singular = "its projections make M singular, where the penalty is infinite. Use solver='alm'."
+    return singular if program.charge.full_rank else None
+
+
 def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
     pairs: WorkingSet | None = None
     average: Floats = np.zeros(0)
+    charge = program.charge
     step, L, best_L, patience = 0.0, start.L, start.L, Patience(PATIENCE, 1.0, monitor.tol / 10)
     while True:
         also = weighted(pairs, average)
@@ -56,13 +60,14 @@ def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
         share = 1.0 if pairs is None else FORGET
         average = moved(survey.working_set, pairs, average)
         pairs = survey.working_set
-        L, step, weights = _descend(pairs, program.charge, L, step, monitor)
+        L, step, weights = _descend(pairs, charge, L, step, monitor)
         average += share * (weights - average)
-        monitor.offer_dual(Weights(survey, average))
+        charge = charge.recentred(L, monitor.tol * monitor.objective)
+        monitor.offer_dual(charge.dual(Weights(survey, average)))
 
 
 def _descend(
-    pairs: WorkingSet, charge: Any, L: Floats, step: float, monitor: Monitor
+    pairs: WorkingSet, charge: Charge, L: Floats, step: float, monitor: Monitor
 ) -> tuple[Floats, float, Floats]:
     """Some steps on a fixed active set. Returns L, the step size, and the mean weights."""
     slacks = pairs.slacks(pairs.points.mapped(L))
@@ -70,7 +75,8 @@ def _descend(
     G, times_active = pairs.gram(pairs.limits * active), np.zeros(active.shape)
     for _ in range(STEPS_PER_SEARCH):
         afford(20 * G.size * L.shape[2])
-        M, gradient = L.mT @ L, charge.slope(L) - G
+        M = L.mT @ L
+        gradient = (charge.slope(M) - G) * (np.eye(M.shape[1]) if charge.diagonal else 1)
         if step == 0:
             size, slope = (max(float(np.linalg.norm(A)), 1) for A in (M, gradient))
             step = FIRST_STEP * (size / slope)

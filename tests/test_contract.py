@@ -14,6 +14,8 @@ from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.core.registry import PROGRAMS, find_solver, load
 
 X, y = blobs(24)
+TUPLES = np.random.default_rng(0).integers(len(X), size=(400, 3))
+TUPLES = TUPLES[(y[TUPLES[:, 0]] == y[TUPLES[:, 1]]) & (y[TUPLES[:, 0]] != y[TUPLES[:, 2]])]
 CASES = [(name, s) for name, entry in PROGRAMS.items() for s in (*entry.solvers, "scs", "clarabel")]
 # These are in the package for comparison, and need not close the gap.
 INEXACT = ("subgradient", "online")
@@ -22,7 +24,9 @@ INEXACT = ("subgradient", "online")
 def solve(name, **options):
     entry = PROGRAMS[name]
     settings = {**entry.settings, **({"n_landmarks": 5} if name == "kernel" else {})}
-    return getattr(lmnn_sdp, entry.function)(X, y, **settings, **options)
+    return getattr(lmnn_sdp, entry.function)(
+        X, TUPLES if entry.given == "tuples" else y, **settings, **options
+    )
 
 
 def confirmed(name, result):

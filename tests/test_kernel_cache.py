@@ -78,8 +78,8 @@ def test_an_edit_to_inlined_code_is_seen(tmp_path):
     skipped = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(lmnn_sdp.__file__).parent, copy, ignore=skipped)
     (copy / "probe.py").write_text("""
-from .neighbors.kernels import kernel
-from .neighbors.layout import LANES
+from .geometry.kernels import kernel
+from .geometry.layout import LANES
 @kernel
 def lanes():
     return LANES

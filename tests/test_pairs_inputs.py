@@ -248,7 +248,7 @@ def test_a_problem_too_large_is_refused_at_once():
     rows, labels = blobs(n=50_000)
     for solve in SOLVES:
         with pytest.raises(ValueError, match=r'pairs.*limits.*solver="auto"'):
-            solve(rows, labels, solver="scs")
+            solve(rows[:5000], labels[:5000], solver="scs")
     with pytest.raises(ValueError, match=r"1,249,975,000 pairs is above the limit.*estimator"):
         solve_pola(rows, labels)
 

@@ -1,8 +1,6 @@
 """The arguments that the forms of LMNN share: their checks, and the program that they state."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -12,20 +10,20 @@ from numpy.typing import ArrayLike
 from lmnn_sdp._threads import single_threaded_blas
 from lmnn_sdp._types import Ints
 from lmnn_sdp._validation import (
-    check_classes,
     check_integer,
     check_real,
-    check_training_rows,
     encode_labels,
-    warn_of_small_classes,
 )
 from lmnn_sdp.geometry.impostors import SEARCHES
 from lmnn_sdp.geometry.rows import Rows
-from lmnn_sdp.geometry.targets import targets_of
 from lmnn_sdp.losses.lmnn import LMNNLoss
+from lmnn_sdp.penalties.trace import Trace
 from lmnn_sdp.programs.folded_trace import FoldedTrace
 from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.result import LMNNResult, Result
+
+from ._labelled import Labelled
+from ._penalty import PenaltyChoice
 
 # Limits of the full program: its triplets, and the entries of its constraint matrix.
 FULL_TRIPLETS, FULL_ENTRIES = 2_000_000, 50_000_000
@@ -33,7 +31,16 @@ FULL_TRIPLETS, FULL_ENTRIES = 2_000_000, 50_000_000
 MAX_ENTRIES = 20_000_000
 
 
-class Inputs:
+class _Unset(float):
+    def __repr__(self) -> str:
+        return "0.0, or 1.0 for a penalty other than the trace"
+
+
+# The default `regularization`. At 0, naming a penalty would do nothing.
+UNSET: float = _Unset(0)
+
+
+class Inputs(Labelled):
     """The checked data and settings of one LMNN program."""
 
     def __init__(
@@ -42,24 +49,21 @@ class Inputs:
         y: ArrayLike,
         n_neighbors: int = 3,
         mu: float = 0.5,
-        regularization: float = 0.0,
+        regularization: float = UNSET,
         targets: ArrayLike | None = None,
+        penalty: Any = "trace",
+        prior: Any = None,
+        diagonal: bool = False,
+        sample_weight: ArrayLike | None = None,
+        tol: float = 0.0,
     ) -> None:
-        self.X = check_training_rows(X)
-        self.classes, self.codes = check_classes(y, len(self.X))
-        self.k = check_integer("n_neighbors", n_neighbors, 1)
+        super().__init__(X, y, check_integer("n_neighbors", n_neighbors, 1), targets, sample_weight)
         # At mu = 1 nothing pulls, and the infimum need not be attained.
         self.mu = check_real("mu", mu, 0, 1)
-        self.regularization = check_real("regularization", regularization, 0)
-        self._targets = None if targets is None else _check_targets(targets, self.codes)
-        if self._targets is not None:
-            self.k = self._targets.shape[1]
-
-    def targets(self, rows: Rows) -> Ints:
-        if self._targets is None:
-            warn_of_small_classes(self.classes, self.codes, self.k)
-            self._targets = targets_of(rows, self.k)
-        return self._targets
+        if regularization is UNSET and not (isinstance(penalty, str) and penalty == "trace"):
+            regularization = 1.0
+        self.choice = PenaltyChoice(self.X.shape[1], penalty, regularization, prior, diagonal, tol)
+        self.regularization = self.choice.regularization
 
     def partition(self, partition: Any, random_state: int | None) -> Ints:
         """Each row's part, numbered from 0."""
@@ -85,18 +89,6 @@ class Inputs:
             )
         return parts
 
-    @contextmanager
-    def rows(self, client: Any) -> Iterator[Rows]:
-        with single_threaded_blas():
-            rows = Rows(self.X, self.codes)
-            if client is None:
-                yield rows
-            else:
-                from lmnn_sdp.geometry.cluster import spread_over
-
-                with spread_over(rows, client):
-                    yield rows
-
     def program(
         self,
         rows: Rows | None = None,
@@ -108,17 +100,34 @@ class Inputs:
         if search not in SEARCHES:
             raise ValueError(f"search must be one of {list(SEARCHES)}, not {search!r}.")
         pooling, rows = check_real("pooling", pooling, 0, 1, "[]"), rows or Rows(self.X, self.codes)
-        loss = LMNNLoss(rows, self.targets(rows), self.mu, parts, pooling, search)
-        settings = {"targets": self._targets, "mu": self.mu, "regularization": self.regularization}
-        settings |= {} if parts is None else {"partition": parts, "pooling": pooling}
-        name = "lmnn" if parts is None else "multi-metric"
-        return Penalized(name, loss, FoldedTrace(loss, self.regularization), settings, rank)
+        targets, choice, strength = self.targets(rows), self.choice, self.regularization
+        loss = LMNNLoss(rows, targets, self.mu, parts, pooling, search, self.sample_weight)
+        if isinstance(choice.penalty, Trace) and (unit := loss.pull.ridges(1.0)[0]):
+            choice.kind, strength = Trace, float(choice.penalty.weight / unit)
+        folded = choice.kind is Trace or (choice.kind is not None and strength == 0)
+        if not loss.size > 0:
+            raise ValueError("sample_weight is 0 for every row that has a target.")
+        charge = (
+            FoldedTrace(loss, strength, choice.diagonal) if folded else choice.charge(loss, rank)
+        )
+        settings = {"targets": targets, "mu": self.mu, "regularization": strength}
+        if parts is None:
+            return Penalized(
+                "lmnn", loss, charge, settings | {"sample_weight": self.sample_weight}, rank
+            )
+        return Penalized(
+            "multi-metric", loss, charge, settings | {"partition": parts, "pooling": pooling}
+        )
 
     def check_full_size(self) -> None:
         """Refuse to state every triplet of a large problem."""
         (n, d), sizes = self.X.shape, np.bincount(self.codes)
         triplets = self.k * (n**2 - int(sizes @ sizes))
-        if triplets > (limit := min(FULL_TRIPLETS, FULL_ENTRIES // (d * (d + 1) // 2))):
+        if triplets > (
+            limit := min(
+                FULL_TRIPLETS, FULL_ENTRIES // (d if self.choice.diagonal else d * (d + 1) // 2)
+            )
+        ):
             raise ValueError(
                 f"The full program has {triplets:,} triplets, above the limit of {limit:,} for "
                 f"{d} features. Use solve_lmnn with working_set=True."
@@ -160,27 +169,3 @@ def warn_if_memorised(program: Penalized, result: Result, advice: str) -> None:
             f"and it may do poorly on new rows. {advice}",
             stacklevel=4,
         )
-
-
-def _check_targets(targets: ArrayLike, codes: Ints) -> Ints:
-    array, n = np.asarray(targets), len(codes)
-    if array.ndim != 2 or len(array) != n or array.size == 0 or array.dtype.kind not in "iu":
-        raise ValueError(
-            f"targets must be integers of shape ({n}, k), padded with -1, "
-            f"not {array.dtype} of shape {array.shape}."
-        )
-    array = array.astype(np.int64)
-    ordered, given = np.sort(array, axis=1), array >= 0
-    faults = {
-        "a row that does not exist": (array < -1) | (array >= n),
-        "the row itself": array == np.arange(n)[:, None],
-        "a row of another class": given & (codes[array.clip(0, n - 1)] != codes[:, None]),
-        "a row twice": (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0),
-    }
-    for fault, where in faults.items():
-        if where.any():
-            row = where.any(axis=1).argmax()
-            raise ValueError(f"The targets of row {row}, {array[row].tolist()}, name {fault}.")
-    if not given.any():
-        raise ValueError("targets name no row at all: every row, from row 0, has only -1.")
-    return array

@@ -32,18 +32,17 @@ def solve_penalized(
     def begin() -> Start:
         if not working_set:
             program.hold_all_pairs()
-        if program.loss.at_zero == 0:
+        if program.loss.at_zero == 0 and program.charge.folded:
             return Start(np.zeros((parts, 1, program.frame.W.shape[2])))
         if (maps := rough() if given is None else given) is None:
             is_papers = name == "subgradient"
             return Start(first_metric(program)) if is_papers else cold_start(program, monitor)
         program.last_tried = np.broadcast_to(maps, (parts, *maps.shape[-2:]))
         L = program.frame.whitened(maps)
-        L = triangle(L) if L.shape[1] > L.shape[2] else L
-        return Start(rescaled(program, L, monitor), dual)
+        L = program.in_cone(triangle(L) if L.shape[1] > L.shape[2] else L)
+        return Start(program.in_cone(rescaled(program, L, monitor)), dual)
 
     if given is not None:
         program.last_tried = np.broadcast_to(given, (parts, *given.shape[-2:]))
-    width = min(n, d)
-    monitor.reserve(width * (8 * n * d + (10 * n + 20 * parts * width) * width))
+    monitor.reserve(program.loss.check_work() + 20 * parts * min(n, d) ** 3)
     return monitor.run(program, name, Rectangular(algorithm) if program.rank else algorithm, begin)

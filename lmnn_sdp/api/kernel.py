@@ -167,7 +167,7 @@ def kernel_lmnn_model(
     >>> print(round(model.problem().solve(solver="CLARABEL"), 3))
     1.667
     """
-    from lmnn_sdp.programs.models import triplet_model
+    from lmnn_sdp.programs.models import comparison_model
 
     K = check_features(K)
     with derived_from(None):
@@ -179,9 +179,11 @@ def kernel_lmnn_model(
     j = chosen[i, slots]
     penalty = inputs.regularization * np.sum(K[i, i] + K[j, j] - 2 * K[i, j]) / coordinates.shape[1]
     P = (1 - inputs.mu) * ((K[i] - K[j]).T @ (K[i] - K[j]) + penalty * K)
-    triplets, caps = inputs.triplets(inputs.program(), None), np.full(len(K), inputs.mu)
-    model = triplet_model(K, triplets, np.zeros(len(K), int), P[None], caps)
-    model.M = model.M[0]
+    triplets = inputs.triplets(inputs.program(), None)
+    caps, parts = np.full(len(triplets), inputs.mu), np.zeros(len(K), int)
+    model = comparison_model(K, triplets.T[[0, 1, 0, 2]], parts, caps, None)
+    model.loss += P.ravel() @ model.M.flatten(order="C")
+    model.triplets = triplets
     return model
 
 

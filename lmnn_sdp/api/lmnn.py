@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._limits import within_memory
-from lmnn_sdp._validation import check_integer
 from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.core.protocols import Penalty
 from lmnn_sdp.core.registry import find_solver
 from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.result import LMNNResult, Result
 
-from ._lmnn_inputs import Inputs, dual_of, warn_if_memorised
+from ._lmnn_inputs import UNSET, Inputs, dual_of, warn_if_memorised
 from ._steps import solve_penalized
 
 if TYPE_CHECKING:
@@ -27,7 +27,11 @@ def solve_lmnn(
     *,
     n_neighbors: int = 3,
     mu: float = 0.5,
-    regularization: float = 0.0,
+    regularization: float = UNSET,
+    penalty: str | Penalty = "trace",
+    prior: ArrayLike | None = None,
+    diagonal: bool = False,
+    sample_weight: ArrayLike | None = None,
     targets: ArrayLike | None = None,
     n_components: int | None = None,
     solver: str = "auto",
@@ -52,7 +56,18 @@ def solve_lmnn(
     mu : float in [0, 1)
         Weight of the push term; the pull term has 1 - mu.
     regularization : float
-        A unit-free trace penalty. 0 gives the paper's program.
+        The penalty's strength, free of units. The default is 0 for the trace, which gives the
+        paper's program, and 1 for the others.
+    penalty : {"trace", "frobenius", "logdet", "group"} or Penalty
+        A low rank; near the `prior`; the same at full rank; or few features. An object has a
+        weight of its own, so `regularization` does not apply to it.
+    prior : array of shape (d, d), optional
+        A PSD metric for "frobenius" and "logdet". The default is the multiple of the identity
+        with the least loss.
+    diagonal : bool
+        Learn one weight a feature.
+    sample_weight : array of shape (n,), optional
+        Multiplies the terms of each row as an anchor. The row stays a target and an impostor.
     targets : integer array of shape (n, k), optional
         Your own targets, padded with -1, in place of `n_neighbors`.
     n_components : int, optional
@@ -92,14 +107,14 @@ def solve_lmnn(
     optimal 258.3718 258.3718
     """
     monitor = Monitor(tol, max_iter, max_time, verbose)
-    inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
-    algorithm = find_solver("lmnn", solver)
-    if n_components is not None:
-        check_integer("n_components", n_components, 1, inputs.X.shape[1])
+    inputs = Inputs(
+        X, y, n_neighbors, mu, regularization, targets, penalty, prior, diagonal, sample_weight, tol
+    )
+    algorithm, rank = find_solver("lmnn", solver), inputs.choice.rank(n_components)
     if not working_set:
         inputs.check_full_size()
     with inputs.rows(client) as rows:
-        program = inputs.program(rows, search=search, rank=n_components)
+        program = inputs.program(rows, search=search, rank=rank)
         dual = dual_of(warm_start, program)
         result = solve_penalized(program, monitor, algorithm, warm_start, dual, working_set)
     warn_if_memorised(program, result, "Set regularization above 0.")

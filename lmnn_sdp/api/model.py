@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from numpy.typing import ArrayLike
 
-from lmnn_sdp.programs.models import Model, triplet_model
+from lmnn_sdp.core.protocols import Penalty
+from lmnn_sdp.programs.models import Model, comparison_model
+from lmnn_sdp.programs.similarity import model_size_fault
 
-from ._lmnn_inputs import Inputs
+from ._lmnn_inputs import UNSET, Inputs
 
 
 def lmnn_model(
@@ -15,15 +17,21 @@ def lmnn_model(
     *,
     n_neighbors: int = 3,
     mu: float = 0.5,
-    regularization: float = 0.0,
+    regularization: float = UNSET,
+    penalty: str | Penalty = "trace",
+    prior: ArrayLike | None = None,
+    diagonal: bool = False,
+    sample_weight: ArrayLike | None = None,
     targets: ArrayLike | None = None,
     partition: str | int | ArrayLike | None = None,
     pooling: float = 0.0,
+    triplets: ArrayLike | None = None,
 ) -> Model:
-    """State LMNN over every triplet in cvxpy, with M in the units of X. For small data.
+    """State LMNN in cvxpy, with M in the units of X. For small data, or chosen triplets.
 
     Arguments are those of `solve_lmnn` and `solve_multi_metric_lmnn`. With a `partition`,
-    `model.M` is a list with one variable a part.
+    `model.M` is a list with one variable a part. `triplets` (m, 3) of (row, one of its targets,
+    row of another class) replace the full set: see `find_impostors` and ``result.dual.triplets``.
 
     Examples
     --------
@@ -32,14 +40,23 @@ def lmnn_model(
     >>> print(round(model.problem().solve(solver="CLARABEL"), 3))
     0.4
     """
-    inputs = Inputs(X, y, n_neighbors, mu, regularization, targets)
-    inputs.check_full_size()
-    program = inputs.program(
-        None, None if partition is None else inputs.partition(partition, 0), pooling
+    inputs = Inputs(
+        X, y, n_neighbors, mu, regularization, targets, penalty, prior, diagonal, sample_weight
     )
-    loss, triplets = program.loss, inputs.triplets(program, None)
-    parts, caps = loss.parts[loss.rows.places], loss.caps[loss.rows.places]
-    model = triplet_model(inputs.X, triplets, parts, program.charge.matrices(), caps)
-    if partition is None:
-        model.M = model.M[0]
+    if partition is not None and (penalty != "trace" or diagonal or sample_weight is not None):
+        raise ValueError("With a partition there is no other penalty, diagonal or sample_weight.")
+    if triplets is None:
+        inputs.check_full_size()
+    parts = None if partition is None else inputs.partition(partition, 0)
+    program = inputs.program(None, parts, pooling)
+    loss, listed = program.loss, inputs.triplets(program, triplets)
+    if triplets is not None and (
+        fault := model_size_fault(len(listed), inputs.X.shape[1], diagonal)
+    ):
+        raise ValueError(fault)
+    ends = loss.rows.places[listed.T[[0, 1, 0, 2]]]
+    model = comparison_model(loss.rows.X, ends, loss.parts, loss.caps[ends[0]], program.charge)
+    model.triplets = listed
+    if partition is not None and program.parts == 1:
+        model.M = [model.M]
     return model

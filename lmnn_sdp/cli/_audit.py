@@ -7,7 +7,7 @@ import numpy as np
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_classes
-from lmnn_sdp.api._lmnn_inputs import _check_targets
+from lmnn_sdp.api._labelled import check_targets
 from lmnn_sdp.core.registry import entry_of, load
 from lmnn_sdp.estimators._base import leading_components
 from lmnn_sdp.programs.similarity import check_pairs
@@ -72,7 +72,7 @@ def _second_opinion(result: Any, X: Floats, y: Any) -> tuple[float, float, float
         raise ValueError(f"The model was fitted on {len(targets):,} rows, not {len(X):,}.")
     codes = None if y is None or pairs["similar"] is not None else check_classes(y, len(X))[1]
     if targets is not None and codes is not None:
-        _check_targets(targets, codes)
+        check_targets(targets, codes)
     for name, listed in pairs.items():
         if listed is not None:
             check_pairs(name, listed, len(X))

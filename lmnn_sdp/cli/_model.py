@@ -76,8 +76,9 @@ class Model:
 
     @property
     def needs_labels(self) -> bool:
-        """Whether the program depends on labels, which one on listed pairs does not."""
-        return self.training is not None or getattr(self.result, "similar", None) is None
+        """Whether the program depends on labels, which one on listed pairs or tuples does not."""
+        listed = getattr(self.result, "similar", getattr(self.result, "tuples", None))
+        return self.training is not None or listed is None
 
     @property
     def has_parts(self) -> bool:

@@ -6,13 +6,14 @@ makes one from any dual point, and a penalty turns it into a bound. Neither know
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, runtime_checkable
 
-from lmnn_sdp._types import Floats
+from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.rounding import Centred, Rounded
 
 if TYPE_CHECKING:
     from lmnn_sdp.geometry.frame import Frame
+    from lmnn_sdp.geometry.scatter import Scatter
     from lmnn_sdp.result import Status
 
     from .monitor import Monitor
@@ -31,6 +32,15 @@ class Answer(NamedTuple):
     objective: Rounded
     lower_bound: Rounded
     fields: dict[str, Any]
+
+
+class Minorant(NamedTuple):
+    """push(M) >= c - room - <G + diag(margins), M> in the units of X, whatever the rounding."""
+
+    c: float
+    room: float
+    G: Floats
+    margins: Floats
 
 
 class Program(Protocol):
@@ -64,24 +74,79 @@ class Solver(Protocol):
         """Offer maps and duals to the monitor until it is done. May return why it gave up."""
 
 
-class Loss(Protocol):
-    """<P, M> plus a *push* term, whose minorants are c - <G, M>. P may be 0.
+class Penalty(Protocol):
+    """A convex function of the metric that is never negative. Matrices are in the units of X.
 
-    `size` is the summed weight of the pairs that it draws together, and `at_zero` its value at 0.
+    It may have a `prior`, at which solvers then start. For solver="scs" or "clarabel", and for the
+    cvxpy models, it needs `expression(M)`: its value for a cvxpy matrix.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def weight(self) -> float: ...
+
+    def value(self, M: Floats) -> float:
+        """Infinite outside its domain."""
+
+    def gradient(self, M: Floats) -> Floats: ...
+
+    def bound(self, c: float, S: Floats) -> float:
+        """At most the least t (c + <S, M>) + value(M) over PSD M, for a t of its choice in [0, 1].
+
+        Every proof rests on this. It may be -inf.
+        """
+
+
+@runtime_checkable
+class Cornered(Penalty, Protocol):
+    """A penalty that is not smooth. Its `gradient` is then that of `rounded_value`.
+
+    Solvers move the `multiplier` to that gradient until the rounding does no harm, and `bound` may
+    use it. It must hold for any multiplier.
+    """
+
+    @property
+    def multiplier(self) -> Floats: ...
+
+    def rounded_value(self, M: Floats) -> float: ...
+
+    def with_multiplier(self, U: Floats) -> Self: ...
+
+
+class Loss(Protocol):
+    """A *push* term, whose minorants are c - <G, M>, plus a pull term <P, M> if it `pulls`.
+
+    P is the matrix of `together`, the pairs that it draws together. `size` is their number, by
+    weight, and `at_zero` is its value at M = 0.
     """
 
     centred: Centred
+    parts: Ints
     size: float
     at_zero: float
+    pulls: bool
 
-    def survey(self, frame: Frame, L: Floats, *settings: Any, **options: Any) -> Any:
-        """One pass over all terms: an object with the `maps`, their `push`, and what it `found`."""
+    @property
+    def together(self) -> Scatter: ...
+
+    def best_multiple(self) -> float:
+        """Of the identity: the one with the least loss."""
+
+    def survey(self, frame: Frame, maps: Floats, *, seconds: float) -> Any:
+        """One pass over all terms: a record of the `maps`, their `push`, and what it `found`."""
 
     def minorant(self, frame: Frame, dual: Any) -> tuple[float, Floats, Any]:
         """c, G in the frame, and the dual once it is made feasible."""
 
     def checked_value(self, maps: Floats, found: Any, seconds: float) -> Rounded:
         """Never below the loss of maps in the units of X. `found` may spare it a search."""
+
+    def checked_minorant(self, frame: Frame, proof: Any) -> Minorant: ...
+
+    def check_work(self) -> float:
+        """The operations that those two take."""
 
     def listed(self, dual: Any) -> tuple[Any, Any]:
         """A feasible dual as a result holds it, and as the proof that is checked."""

@@ -1,4 +1,4 @@
-"""The one list of programs and solvers. It holds names, so that only what is used is imported."""
+"""The one list of programs, solvers and penalties. It holds names, and imports on demand."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -32,6 +32,7 @@ _HINGE = {
     "subgradient": "subgradient",
 }
 _LMNN = {"n_neighbors": 3, "mu": 0.5, "regularization": 0.0}
+_PENALIZED = {"penalty": "frobenius", "regularization": 1.0, "diagonal": False}
 _KERNEL = _LMNN | {"regularization": 1.0, "kernel": "rbf", "gamma": "scale", "n_landmarks": None}
 
 # fmt: off
@@ -42,6 +43,10 @@ PROGRAMS = {
                           _HINGE, "conic", "labels", _LMNN | {"pooling": 0.5}),
     "kernel": Entry("solve_kernel_lmnn", "KernelResult", "lmnn",
                     _HINGE, "conic", "labels", _KERNEL),
+    "mcml": Entry("solve_mcml", "MCMLResult", "mcml", {"lbfgs": "smooth"}, "whole_conic", "labels",
+                  _PENALIZED),
+    "triplets": Entry("solve_triplets", "TripletResult", "triplets", _HINGE, "conic", "tuples",
+                      _PENALIZED),
     "mmc": Entry("solve_mmc", "MMCResult", "mmc", {"power": "mmc_power"}, "whole_conic",
                  "pairs", {"diagonal": False, "regularization": 0.0}),
     "pola": Entry("solve_pola", "POLAResult", "pola",
@@ -49,9 +54,21 @@ PROGRAMS = {
 }
 # fmt: on
 
+# Each is a class in the module of `penalties` that has its name.
+PENALTIES = {
+    "trace": "Trace",
+    "frobenius": "Frobenius",
+    "logdet": "LogDet",
+    "group": "Group",
+}
+
 
 def load(package: str, module: str) -> Any:
     return import_module(f"lmnn_sdp.{package}.{module}")
+
+
+def penalty_class(name: str) -> Any:
+    return getattr(load("penalties", name), PENALTIES[name])
 
 
 def entry_of(result: Any) -> Entry:

@@ -67,7 +67,13 @@ def canonical(L: Floats, X: Floats) -> Floats:
     return (rotation * signs).T @ L
 
 
-def widest_columns(X: Floats, limit: int = 500) -> Floats:
+def canonical_diagonal(scales: Floats, X: Floats) -> Floats:
+    """As `canonical`, for the map that scales each column. Each row has one entry."""
+    order = np.argsort(-scales * X.std(axis=0), kind="stable")
+    return np.diag(scales)[order[scales[order] > 0] if scales.any() else [0]]
+
+
+def widest_columns(X: Floats, limit: int) -> Floats:
     """A map that costs no time: the Euclidean metric, on the columns of most variance."""
     order = np.argsort(-X[:: 1 + len(X) // 2000].var(axis=0), kind="stable")[:limit]
     return (order[:, None] == np.arange(X.shape[1])).astype(np.float64)

@@ -36,6 +36,13 @@ def gamma(operations: float) -> float:
     return 1.01 * (operations + 8) * UNIT
 
 
+def eigenvalues_at_least(S: Floats, sizes: Floats | None = None) -> Floats:
+    """Rising, and never above the exact ones. `sizes` are those of the terms behind S's entries."""
+    scale = np.abs(S if sizes is None else sizes).max() or 1.0
+    norm = scale * np.linalg.norm((S if sizes is None else sizes) / scale)
+    return np.linalg.eigvalsh(S) - gamma(4 * len(S)) * norm
+
+
 def typical_row(X: Floats) -> Floats:
     """A row near the columns' medians, which a sentinel cannot drag as it drags their means.
 

@@ -53,10 +53,12 @@ class Scatter:
         V -= Z.take(self.b[block], axis=0)
         return V
 
-    def distances(self, Z: Floats) -> Floats:
+    def distances(self, Z: Floats, compiled: bool = False) -> Floats:
         """Each pair's squared distance, without its weight."""
         lanes = slices(len(self), min(n_threads(), 1 + len(self) * Z.shape[1] // BLOCK_ENTRIES))
-        found = parallel_map(lambda own: pair_distances(Z, Z, self.a[own], self.b[own]), lanes)
+        found = parallel_map(
+            lambda own: pair_distances(Z, Z, self.a[own], self.b[own], compiled), lanes
+        )
         return np.concatenate(found)
 
     def distances_with_errors(self, Z: Floats, errors: Floats) -> Floats:
@@ -83,8 +85,13 @@ class Scatter:
 
         return np.sum(self._in_lanes(total, Z), axis=0)
 
-    def root(self, Z: Floats, ridge: float = 0.0) -> Floats:
-        """An upper triangular R with R'R = the matrix + ridge I, good in its faintest direction.
+    def matrix_with_margins(self, X: Floats) -> tuple[Floats, Floats]:
+        """`matrix`, and a diagonal D with its error between -D and D."""
+        G = self.matrix(X)
+        return G, len(G) * gamma(self.depth(X)) * np.diag(G)
+
+    def root(self, Z: Floats, ridge: Floats | float = 0.0) -> Floats:
+        """An upper triangular R with R'R = the matrix + diag(ridge), good in its faintest direction.
 
         Squaring hides what lies below 1e-8 of the widest direction, so the Gram matrix serves
         only where it is well conditioned. Otherwise the differences themselves are factored.
@@ -170,6 +177,11 @@ class ClassScatter(Scatter):
         return super().error(
             Z, errors + gamma(self._sizes.max()) * means + gamma(0) * lengths, trace
         )
+
+    def matrix_with_margins(self, X: Floats) -> tuple[Floats, Floats]:
+        G, margins = super().matrix_with_margins(X)
+        sizes = Scatter(self.a, self.b, self.weights).diagonal(X) + np.diag(G)
+        return G, margins + 2 * len(G) * gamma(len(self)) * sizes
 
     def _roots(self, Z: Floats) -> Callable[[slice], Floats]:
         V = self.differences(Z)

@@ -70,6 +70,7 @@ class Whitening:
     free: Floats
     noise: Floats
     resolved: bool
+    diagonal: bool
     deviation: float
     _tolerance: float
     _outside: Floats
@@ -95,7 +96,8 @@ class Whitening:
         it is never below the exact value.
         """
         C = self._correction
-        if G.ndim == 1:
+        if self.diagonal:
+            G = np.diag(G)
             top = float(G.max(initial=0.0))
         else:
             top = float(np.linalg.eigvalsh(G if C is None else C.T @ G @ C).max(initial=0.0))
@@ -171,7 +173,7 @@ def whiten(
         correction = np.linalg.inv(np.linalg.cholesky(P)).T
         slack = 2 * error + gamma(8 * width**2)
     kept = (Z, errors) if keep else None
-    checks = resolved, deviation, tolerance, outside, correction, slack, kept
+    checks = resolved, diagonal, deviation, tolerance, outside, correction, slack, kept
     return Whitening(rows, W, found.inverse, found.free, found.noise, *checks)
 
 

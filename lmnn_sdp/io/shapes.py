@@ -84,6 +84,11 @@ def _check_result(arrays: "_Arrays", result: Any, prefix: str) -> None:
         if arrays.sizes.setdefault("features", result.n_features) != result.n_features:
             raise WrongArray(f"{prefix}n_features is not the estimator's n_features_in_")
     numbers = {field.name: "f" for field in fields(result) if field.type == "float"}
+    if (penalty := getattr(result, "penalty", None)) is not None:
+        numbers |= {"penalty.weight": "f", "penalty.prior": "?f columns columns"}
+        numbers |= (
+            {"penalty.multiplier": "f columns columns"} if hasattr(penalty, "multiplier") else {}
+        )
     for name, layout in (numbers | result._arrays).items():
         arrays.check(prefix + name, layout)
 

@@ -11,18 +11,19 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import lmnn_sdp
 from lmnn_sdp._atomic import atomic_path
-from lmnn_sdp.core.registry import PROGRAMS
+from lmnn_sdp.core.registry import PENALTIES, PROGRAMS, penalty_class
 from lmnn_sdp.result import Record, Result, Status, TripletDual
 
 from .shapes import WrongArray, check_archive, check_history, check_model
 
-_FORMAT, _VERSION = "lmnn-sdp", 1
+_FORMAT, _VERSION = "lmnn-sdp", 2
 
 _RESULTS = tuple(entry.result for entry in PROGRAMS.values())
 _ESTIMATORS = ("LMNN", "LMNNClassifier", "MultiMetricLMNN", "KernelLMNN", "MMC", "POLA", "RCA")
@@ -169,11 +170,11 @@ class _Encoder:
             return value
         if _is_one_of(_RESULTS, value):
             public = {f.name: getattr(value, f.name) for f in fields(value) if f.name[0] != "_"}
-            if public.get("scale") is None:  # The first release knows no such field.
-                public.pop("scale", None)
             return {"result": type(value).__name__, "fields": self._each(public, key)}
         if _is_one_of(_ESTIMATORS, value):
             return self._estimator(value)
+        if key.endswith("penalty") and hasattr(value, "weight"):
+            return self._penalty(value, key)
         if isinstance(value, TripletDual):
             return self._each({"triplets": value.triplets, "weights": value.weights}, key)
         if isinstance(value, tuple) and value and isinstance(value[0], Record):
@@ -192,6 +193,14 @@ class _Encoder:
         raise TypeError(
             f"Cannot save {key or 'this'}: a file cannot hold a {type(value).__name__}."
         )
+
+    def _penalty(self, penalty: Any, key: str) -> dict[str, Any]:
+        if penalty.name in PENALTIES and type(penalty) is penalty_class(penalty.name):
+            values = {field.name: getattr(penalty, field.name) for field in fields(penalty)}
+            return {"penalty": penalty.name, "fields": self._each(values, key)}
+        # A file cannot hold the formulas of a user's own.
+        values = {name: getattr(penalty, name, None) for name in ("name", "weight", "prior")}
+        return {"penalty": None, "fields": self._each(values, key)}
 
     def _estimator(self, estimator: Any) -> dict[str, Any]:
         fitted = {name: x for name, x in vars(estimator).items() if _is_fitted_attribute(name)}
@@ -231,6 +240,10 @@ class _Decoder:
                 return self._arrays[key]
             case {"result": name, "fields": values}:
                 return _class(name, _RESULTS)(**self._each(values))
+            case {"penalty": name, "fields": values}:
+                if name is not None and name not in PENALTIES:
+                    raise _Refused(f"holds a penalty {name!r}, which this release lacks.")
+                return (penalty_class(name) if name else SimpleNamespace)(**self._each(values))
             case {"estimator": _}:
                 return self._estimator(node)
             case {"triplets": triplets, "weights": weights}:

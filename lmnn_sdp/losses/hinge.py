@@ -64,12 +64,15 @@ class HingeLoss:
 
     caps: Floats
     near: Ints
+    checks_in_parallel = True
 
     def far(self, pairs: PairList) -> tuple[Ints, Ints]:
         """The rows at the two ends of each pair."""
         return pairs.anchors, pairs.impostors
 
     def working_set(self, frame: Frame, pairs: PairList) -> WorkingSet:
+        if not self.caps.any():
+            pairs = PairList(pairs.n, [], pairs.compiled)
         return WorkingSet(pairs, self.caps, *frame.placed(self.near, self.far(pairs)))
 
     def extended(self, frame: Frame, survey: Survey, also: PairList) -> Survey:
@@ -89,6 +92,13 @@ class HingeLoss:
         if survey.crowd:
             weight, G = weight + survey.crowd.weight, G + survey.crowd.gram
         return weight, G, dual._replace(values=weights)
+
+
+def least_multiple(leads: Floats, caps: Floats, price: float) -> float:
+    """The least t that minimises price x t + the sum of cap x max(0, 1 - t x lead)."""
+    order = np.argsort(leads)
+    turned = np.cumsum((leads * caps)[order]) > price
+    return float(1 / leads[order[turned.argmax()]]) if turned.any() else 0.0
 
 
 def joined(pairs: PairList, also: PairList | None, strides: Ints) -> PairList:

@@ -5,21 +5,23 @@
 With several metrics, D(a, b) is measured by that of b's part.
 """
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from lmnn_sdp._limits import afford
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.core.protocols import Minorant
 from lmnn_sdp.geometry.frame import Frame
 from lmnn_sdp.geometry.rounding import Rounded
 from lmnn_sdp.geometry.rows import Rows
 from lmnn_sdp.geometry.scatter import Scatter
 from lmnn_sdp.result import TripletDual
 
-from .hinge import HingeLoss, Survey, Weights, joined
-from .lmnn_check import Found, Proof, checked_loss
+from .hinge import HingeLoss, Survey, Weights, joined, least_multiple
+from .lmnn_check import Found, Proof, checked_loss, checked_minorant
+from .lmnn_scale import sampled_multiple
 from .lmnn_search import Search
 from .lmnn_tally import Query, crowded_triplets, sum_crowd, tally_pairs
 from .pull import Pull
@@ -29,10 +31,14 @@ from .working_set import PairList, WorkingSet
 DRIFT = 1e-8
 # How far beyond each perimeter the check's own search looks, against rounding.
 CHECK_WIDEN = 0.01
+# The best multiple is sought by a search at this factor below its estimate, at most so many times.
+SHORT, SEARCHES = 1.4, 12
 
 
 class LMNNLoss(HingeLoss):
     """Arguments are by the caller's row indices. Attributes are in the search order of `rows`."""
+
+    pulls = True
 
     def __init__(
         self,
@@ -42,17 +48,47 @@ class LMNNLoss(HingeLoss):
         partition: Ints | None = None,
         pooling: float = 0.0,
         search: str = "auto",
+        sample_weight: Floats | None = None,
     ) -> None:
         self.rows, self.centred, self.mu, self.compiled = rows, rows.centred, mu, rows.compiled
         self.targets = np.where(targets >= 0, rows.places[targets], -1)[rows.names]
+        self.weights = np.ones(len(rows)) if sample_weight is None else sample_weight[rows.names]
+        self._every_target = self.targets.copy()
+        self.targets[self.weights == 0] = -1
         self.parts = np.zeros(len(rows), int) if partition is None else partition[rows.names]
-        self.pull = Pull(rows.X, self.targets, self.parts, mu, pooling)
-        self.caps = np.full(len(rows), mu)
+        self.pull = Pull(rows.X, self.targets, self.parts, mu, pooling, self.weights)
+        self.caps = mu * self.weights
         self.search = Search(rows, self.targets, self.parts, self.caps, search)
         owners = np.where(self.targets >= 0, np.arange(len(rows))[:, None], -1)
         self.near = np.stack([owners, self.targets]).astype(np.int32)
         counts, others = (owners >= 0).sum(axis=1), len(rows) - np.bincount(rows.labels)
-        self.size, self.at_zero = counts.sum(), (self.caps * counts) @ others[rows.labels]
+        self.size, self.at_zero = (
+            float(self.weights @ counts),
+            (self.caps * counts) @ others[rows.labels],
+        )
+
+    @cached_property
+    def together(self) -> Scatter:
+        return self.pull.scatter(0)
+
+    def best_multiple(self) -> float:
+        """A sample says where to search, and the triplets found there settle it."""
+        X, identity = self.centred.X, np.eye(self.centred.X.shape[1])[None]
+        frame, price = (
+            Frame(self.centred, self.parts, identity, identity),
+            self.together.diagonal(X).sum(),
+        )
+        multiple = sampled_multiple(self, frame, identity, price) if self.at_zero else 0.0
+        for _ in range(SEARCHES if multiple else 0):
+            multiple /= SHORT
+            survey = self.survey(frame, np.sqrt(multiple) * identity)
+            pairs = survey.working_set
+            slacks = pairs.slacks(pairs.points.mapped(survey.maps))
+            caps = np.broadcast_to(pairs.limits * survey.strides[pairs.anchors, None], slacks.shape)
+            if best := least_multiple((1 - slacks[slacks > 0]) / multiple, caps[slacks > 0], price):
+                return best
+            multiple /= SHORT**2
+        return multiple
 
     def sampled(self, step: int) -> "LMNNLoss":
         """The terms of every `step`-th row."""
@@ -60,12 +96,18 @@ class LMNNLoss(HingeLoss):
         targets[rows.names[::step]] = np.where(self.targets < 0, -1, rows.names[self.targets])[
             ::step
         ]
-        return LMNNLoss(rows, targets, self.mu, search=self.search.method)
+        return LMNNLoss(
+            rows,
+            targets,
+            self.mu,
+            search=self.search.method,
+            sample_weight=self.weights[rows.places],
+        )
 
     def survey(
         self,
         frame: Frame,
-        L: Floats,
+        maps: Floats,
         widen: float = 0.0,
         *,
         smoothing: float = 1.0,
@@ -79,8 +121,7 @@ class LMNNLoss(HingeLoss):
         `also` are kept wherever they lie.
         """
         (parts, d, width), rows = frame.W.shape, self.rows
-        afford(2 * parts * (L.shape[1] + frame.N.shape[2]) * d * (2 * len(rows) + width))
-        maps = L @ frame.W.mT
+        afford(2 * parts * (maps.shape[1] + frame.N.shape[2]) * d * (2 * len(rows) + width))
         if frame.N.size:  # enough of the null space to push away all that differs in it
             widest = self.search.margins(maps).max(initial=1.0)
             enough = 1.01 * (1 + widen) * (widest + max(smoothing / 2, 1))
@@ -110,6 +151,13 @@ class LMNNLoss(HingeLoss):
             pairs = Scatter(*ends) if tally.room >= 0 else None
             found = Found(query, tally.hinge, tally.counts, pairs)
         return checked_loss(self.rows, self.targets, self.pull, maps, found, drift)
+
+    def checked_minorant(self, frame: Frame, proof: Proof) -> Minorant:
+        return checked_minorant(frame, self.targets, proof)
+
+    def check_work(self) -> float:
+        n, d = self.centred.X.shape
+        return min(n, d) * n * (8.0 * d + 10 * min(n, d))
 
     def listed(self, dual: Weights | None) -> tuple[TripletDual, Proof | None]:
         if dual is None:
@@ -153,7 +201,7 @@ class LMNNLoss(HingeLoss):
         i, j, l = (self.rows.places.take(column.astype(np.intp)) for column in triplets.T)
         slots, k = np.full(len(i), -1), self.targets.shape[1]
         for slot in range(k):
-            slots += (slot + 1) * (self.targets[:, slot].take(i) == j)
+            slots += (slot + 1) * (self._every_target[:, slot].take(i) == j)
         if (slots < 0).any() or (self.rows.labels.take(i) == self.rows.labels.take(l)).any():
             raise ValueError("A triplet is not (row, one of its targets, row of another class).")
         if _repeats(i * k + slots, l, len(self.rows) * k):

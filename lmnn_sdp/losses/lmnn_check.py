@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.geometry.frame import WhiteFrame
+from lmnn_sdp.core.protocols import Minorant
+from lmnn_sdp.geometry.frame import Frame, WhiteFrame
 from lmnn_sdp.geometry.linalg import squared_norms
 from lmnn_sdp.geometry.rounding import Rounded, gamma
 from lmnn_sdp.geometry.rows import Rows
@@ -102,14 +103,11 @@ def checked_loss(
 
 def checked_bound(frames: WhiteFrame, targets: Ints, proof: Proof) -> Rounded:
     """Never above what the proof's weights prove for the P that `frames` whitens."""
-    (n, k), parts, (i, l, weights, crowd) = targets.shape, frames.parts, proof
+    n, parts, (i, l, weights, crowd) = len(targets), frames.parts, proof
     held = frames.held(i, l)
     if not held.all():
         weights = weights * held[:, None]
-    totals = np.column_stack([np.bincount(i, slot, n) for slot in weights.T]).astype(np.float64)
-    pulled = np.flatnonzero(totals)
-    near = pulled // k, targets.take(pulled), totals.take(pulled)
-    far = i, l, weights @ np.ones(k)
+    near, far = _signed_pairs(targets, i, l, weights)
     G = np.zeros((len(frames.W), *frames.W.shape[2:] * 2)) if crowd is None else crowd.gram.copy()
     errors = [0.0] * len(G)
     for part, frame in enumerate(frames.each):
@@ -125,7 +123,38 @@ def checked_bound(frames: WhiteFrame, targets: Ints, proof: Proof) -> Rounded:
         if crowd is not None:
             size, worst = crowd.sizes[part], frame.coordinates(tolerance=SUMMED_ERROR)[1].max()
             errors[part] += scatter_error(3 * n, size, 8 * crowd.weight * worst**2)
-    return frames.bound(totals.sum() + (crowd.weight if crowd else 0.0), G, errors)
+    return frames.bound(near[2].sum() + (crowd.weight if crowd else 0.0), G, errors)
+
+
+def checked_minorant(frame: Frame, targets: Ints, proof: Proof) -> Minorant:
+    """For one metric, in the units of X."""
+    X, (i, l, weights, crowd) = frame.rows.X, proof
+    near, far = _signed_pairs(targets, i, l, weights)
+    (N, margins), (F, more) = (Scatter(*pairs).matrix_with_margins(X) for pairs in (near, far))
+    (n, d), c, G = X.shape, near[2].sum(), F - N
+    margins = margins + more + d * gamma(n) * np.diag(N + F)
+    if crowd is not None:
+        W, inverse = frame.W[0], frame.inverse[0]
+        worst = frame.rows.times_with_errors(W, tolerance=SUMMED_ERROR)[1].max()
+        error = scatter_error(3 * n, crowd.sizes[0], 8 * crowd.weight * worst**2)
+        # The way back from the frame is itself a little off.
+        off = np.linalg.norm(inverse.T @ W - np.eye(d)) + gamma(d) * np.sum(
+            np.abs(inverse.T) @ np.abs(W)
+        )
+        error += 3 * off * np.linalg.norm(crowd.gram)
+        c, G = c + crowd.weight, G + inverse @ crowd.gram[0] @ inverse.T
+        margins += d * error * squared_norms(inverse)
+    return Minorant(c, gamma(2 * n) * c, G, margins)
+
+
+def _signed_pairs(
+    targets: Ints, i: Ints, l: Ints, weights: Floats
+) -> list[tuple[Ints, Ints, Floats]]:
+    """The target pairs and the impostor pairs, each with its summed weight."""
+    n, k = targets.shape
+    totals = np.column_stack([np.bincount(i, slot, n) for slot in weights.T]).astype(np.float64)
+    pulled = np.flatnonzero(totals)
+    return [(pulled // k, targets.take(pulled), totals.take(pulled)), (i, l, weights @ np.ones(k))]
 
 
 def _hinge(margins: Floats, caps: Floats, anchors: Ints, distances: Floats) -> float:

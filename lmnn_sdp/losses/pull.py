@@ -9,9 +9,12 @@ from lmnn_sdp.geometry.scatter import Scatter
 class Pull:
     """Part c's P is the matrix of `scatter(c)`."""
 
-    def __init__(self, X: Floats, targets: Ints, parts: Ints, mu: float, pooling: float) -> None:
+    def __init__(
+        self, X: Floats, targets: Ints, parts: Ints, mu: float, pooling: float, weights: Floats
+    ) -> None:
         owners, slots = np.nonzero(targets >= 0)
         self.X, self.pairs = X, Scatter(owners, targets[owners, slots])
+        self._weights = weights.take(owners)
         self._parts, self._own = parts[self.pairs.b], (1 - mu) * (1 - pooling)
         self._shared = (1 - mu) * pooling * np.bincount(parts) / len(X)
 
@@ -30,4 +33,4 @@ class Pull:
 
     def weights(self, part: int) -> Floats:
         """The weight of each of `pairs` in that part's P."""
-        return self._own * (self._parts == part) + self._shared[part]
+        return (self._own * (self._parts == part) + self._shared[part]) * self._weights

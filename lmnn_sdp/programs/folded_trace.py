@@ -7,7 +7,7 @@ block a part.
 
 from copy import copy
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,21 +18,34 @@ from lmnn_sdp.geometry.rounding import Rounded, gamma
 from lmnn_sdp.geometry.whitening import whiten
 from lmnn_sdp.losses.lmnn import LMNNLoss
 from lmnn_sdp.losses.lmnn_check import Proof, checked_bound
+from lmnn_sdp.penalties.trace import Trace
+
+from .charge import Charge
 
 
-class FoldedTrace:
-    """A `Charge`. Part c's P is its pull matrix plus `ridges[c]` times the identity."""
+class FoldedTrace(Charge):
+    """Part c's P is its pull matrix plus `ridges[c]` times the identity."""
 
-    def __init__(self, loss: LMNNLoss, regularization: float) -> None:
-        self.loss, self.ridges = loss, loss.pull.ridges(regularization)
+    loss: LMNNLoss
+    folded, cornered, full_rank = True, False, False
+
+    def __init__(self, loss: LMNNLoss, regularization: float, diagonal: bool = False) -> None:
+        self.loss, self.ridges, self.diagonal = loss, loss.pull.ridges(regularization), diagonal
+        self.penalty = Trace(float(self.ridges[0]))
 
     @cached_property
     def frame(self) -> WhiteFrame:
         loss, (n, d) = self.loss, self.loss.rows.X.shape
-        check_frame_memory("LMNN", n, d, min(n, d), len(self.ridges))
+        check_frame_memory("LMNN", n, d, d if self.diagonal else min(n, d), len(self.ridges))
         with single_threaded_blas():
             each = [
-                whiten(loss.centred, loss.pull.scatter(part), ridge, keep=len(self.ridges) == 1)
+                whiten(
+                    loss.centred,
+                    loss.pull.scatter(part),
+                    ridge,
+                    diagonal=self.diagonal,
+                    keep=len(self.ridges) == 1,
+                )
                 for part, ridge in enumerate(self.ridges)
             ]
             return WhiteFrame(loss.centred, loss.parts, each)
@@ -64,8 +77,19 @@ class FoldedTrace:
         # Padded columns of W cost nothing.
         return float(np.sum(self._prices * np.any(self.frame.W, axis=1, keepdims=True) * L**2))
 
-    def slope(self, L: Floats) -> Floats:
+    @cached_property
+    def pull(self) -> Floats:
+        return np.tile(np.diag(self._prices), (len(self.ridges), 1, 1))
+
+    def slope(self, N: Floats) -> Floats:
         return np.diag(self._prices)
+
+    def bend(self, L: Floats) -> None:
+        return None
+
+    def recentred(self, L: Floats, allowance: float) -> Self:
+        """Scaling the weights afterwards does what a reward would."""
+        return self
 
     def bound(self, weight: float, G: Floats) -> float:
         return self.frame.bound(weight, G).value
@@ -80,8 +104,7 @@ class FoldedTrace:
             return Rounded(0.0)
         return checked_bound(self.frame, self.loss.targets, proof)
 
-    def matrices(self) -> Any:
-        """P in the units of X, for models that other solvers take."""
+    def matrices(self) -> Floats:
         pull, X = self.loss.pull, self.loss.rows.X
         P = np.stack([pull.scatter(part).matrix(X) for part in range(len(pull))])
         return P + self.ridges[:, None, None] * np.eye(X.shape[1])

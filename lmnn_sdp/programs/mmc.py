@@ -23,7 +23,7 @@ import numpy as np
 from lmnn_sdp._limits import afford, check_memory
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.protocols import Answer, Scored
-from lmnn_sdp.geometry.linalg import canonical, psd_factor, squared_norms
+from lmnn_sdp.geometry.linalg import canonical, canonical_diagonal, psd_factor, squared_norms
 from lmnn_sdp.geometry.rounding import Centred, Rounded, gamma
 from lmnn_sdp.geometry.scatter import Scatter, scatter_error
 from lmnn_sdp.geometry.whitening import Whitening, whiten
@@ -190,7 +190,7 @@ class MMCProblem:
         afford(K.shape[1] ** 2 * (2 * len(self.X) + 8 * K.shape[1]))
         sums = sweep(self.whitened, self.whitened @ K.T, self.pairs)
         H = np.diag(np.diag(sums.H)) if self.diagonal else sums.H
-        bound = -np.sqrt(sums.floored_sum * self._largest(sums)[0])
+        bound = -np.sqrt(sums.floored_sum * self.frame.largest(sums.H)[0])
         return Evaluation(K, -sums.distance_sum, bound, H / sums.floored_sum)
 
     def to_whitened(self, L: Floats) -> Floats:
@@ -202,9 +202,7 @@ class MMCProblem:
     def _to_original(self, K: Floats) -> Floats:
         """A whitened map in the units of X, with rows in falling order of output variance."""
         if self.diagonal:
-            weights = self.frame.W @ np.sqrt(squared_norms(K.T))
-            order = np.argsort(-weights * self.X.std(axis=0), kind="stable")
-            L = np.diag(weights)[order[weights[order] > 0]]
+            L = canonical_diagonal(self.frame.W @ np.sqrt(squared_norms(K.T)), self.X)
         else:
             _, sizes, axes = np.linalg.svd(K, full_matrices=False)
             kept = sizes > NEGLIGIBLE * sizes[0]
@@ -224,14 +222,11 @@ class MMCProblem:
         room = gamma(self._similar.depth(self.X) + 2 * sum(L.shape)) * (size + charge)
         return size + charge, self._similar.error(Z, errors, size) + room
 
-    def _largest(self, sums: Sweep, error: float | None = None) -> tuple[float, float]:
-        return self.frame.largest(np.diag(sums.H) if self.diagonal else sums.H, error)
-
     def _checked_bound(self, sums: Sweep) -> Rounded:
         X, errors = self.frame.coordinates()
         # H is summed from products of rows, which cancel down to their differences.
         size, moved = 2 * sums.degrees @ squared_norms(X), 2 * sums.degrees @ errors**2
         error = scatter_error(2 * self._depth, float(size), float(moved))
-        plain, safe = (np.sqrt(sums.floored_sum * top) for top in self._largest(sums, error))
+        plain, safe = (np.sqrt(sums.floored_sum * top) for top in self.frame.largest(sums.H, error))
         safe *= 1 + gamma(self._depth)
         return Rounded(-float(safe), float(safe - plain))

@@ -6,6 +6,7 @@
 with D(a, b) = (x_a - x_b)' M (x_a - x_b), and one block of M for each part.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.linalg import Svec
+
+from .charge import Charge
 
 
 @dataclass
@@ -70,6 +73,8 @@ def hinge_model(
 
     The matrices A_t of `groups` follow those terms.
     """
+    if len(caps) == 0:
+        return Model([m.M for m in metrics], cp.Constant(0), [m.cone for m in metrics])
     # One variable a distinct pair keeps the constraint matrix several times smaller.
     D = cp.Variable(len(differences))
     constraints = [metric.cone for metric in metrics]
@@ -84,14 +89,43 @@ def hinge_model(
     return Model([metric.M for metric in metrics], caps @ xi, [*constraints, margins], margins)
 
 
-def triplet_model(X: Floats, triplets: Ints, parts: Ints, P: Floats, caps: Floats) -> Model:
-    """LMNN on those triplets, in the units of X, with the charge <P, M>."""
-    (i, j, l), n = triplets.T.astype(np.int64), len(X)
-    pairs, index = np.unique([i * n + l, i * n + j], return_inverse=True)
-    a, b = np.divmod(pairs, n)
-    metrics = [Metric(X.shape[1]) for _ in P]
-    far, near = index.reshape(2, -1)
-    model = hinge_model(metrics, X[a] - X[b], parts[b], far, near, caps[i])
-    model.loss += sum(metric.inner(own) for metric, own in zip(metrics, P, strict=True))
-    model.triplets = triplets
+def comparison_model(
+    X: Floats, ends: Ints, parts: Ints, caps: Floats, charge: Charge | None
+) -> Model:
+    """In the units of X. `ends` (4, terms) are the rows of the near pair, then the far."""
+    (a, b, c, d), n = ends.astype(np.int64), len(X)
+    pairs, index = np.unique([a * n + b, c * n + d], return_inverse=True)
+    (a, b), (near, far) = np.divmod(pairs, n), index.reshape(2, -1)
+    diagonal = charge is not None and charge.diagonal
+    metrics = [Metric(X.shape[1], diagonal) for _ in range(parts.max() + 1)]
+    model = hinge_model(metrics, X[a] - X[b], parts[b], far, near, caps)
+    if charge is not None:
+        add_charge(model, metrics, charge)
+    model.M = model.M[0] if len(metrics) == 1 else model.M
     return model
+
+
+def add_charge(
+    model: Model, metrics: list[Metric], charge: Charge, size: float | None = None
+) -> Callable[[], Charge]:
+    """The metrics are in the units of X or, if a `size` is given, that multiple of the frame's.
+
+    Returns a function that gives the charge with its multiplier, once the model is solved.
+    """
+    linear = charge.matrices() if size is None else size * charge.pull
+    model.loss += sum(metric.inner(P) for metric, P in zip(metrics, linear, strict=True))
+    if charge.folded:
+        return lambda: charge
+    penalty: Any = charge.penalty
+    if not hasattr(penalty, "expression"):
+        raise ValueError(f"Penalty {penalty.name!r} has no `expression`, which cvxpy needs.")
+    M, W = metrics[0].M, charge.frame.W[0]
+    if size is None:
+        model.loss += penalty.expression(M)
+        return lambda: charge
+    # A copy of typical size 1. It is not symmetric, so the dual is the whole multiplier.
+    unit, copy = np.abs(charge.start).max(), cp.Variable(W.shape)
+    copied = (size / unit * W) @ M @ W.T - copy == 0
+    model.loss += penalty.expression(unit * copy)
+    model.constraints.append(copied)
+    return lambda: charge.with_multiplier(copied.dual_value / unit)

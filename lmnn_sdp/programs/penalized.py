@@ -17,9 +17,20 @@ from lmnn_sdp._threads import parallel_map, single_threaded_blas
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.protocols import Answer, Scored
 from lmnn_sdp.geometry.frame import Frame, InUnits
-from lmnn_sdp.geometry.linalg import canonical, stack_maps, widest_columns
+from lmnn_sdp.geometry.linalg import (
+    canonical,
+    canonical_diagonal,
+    squared_norms,
+    stack_maps,
+    widest_columns,
+)
 from lmnn_sdp.geometry.rounding import Rounded
 from lmnn_sdp.losses.working_set import WorkingSet
+
+from .charge import Charge, Dual
+
+# The columns of an answer for which there was no time at all.
+QUICK_COLUMNS = 500
 
 
 class Primal(NamedTuple):
@@ -33,10 +44,15 @@ class Penalized:
     """A `Program`. `settings` are the fields of its result, and `rank` limits the rows of L."""
 
     def __init__(
-        self, name: str, loss: Any, charge: Any, settings: dict[str, Any], rank: int | None = None
+        self,
+        name: str,
+        loss: Any,
+        charge: Charge,
+        settings: dict[str, Any],
+        rank: int | None = None,
     ) -> None:
         self.name, self.loss, self.charge = name, loss, charge
-        self.settings, self.rank = settings, rank
+        self.settings, self.rank, self.diagonal = settings, rank, charge.diagonal
         self.parts = int(loss.parts.max()) + 1
         self.all_pairs: WorkingSet | None = None
         # The answer if time runs out before a search ends.
@@ -48,24 +64,40 @@ class Penalized:
         """Made on first use, since it may take more time than the caller has."""
         return self.charge.frame
 
-    def variant(self, charge: Any, loss: Any = None) -> "Penalized":
+    def variant(self, charge: Charge, loss: Any = None) -> "Penalized":
         return Penalized(self.name, loss or self.loss, charge, self.settings, self.rank)
 
     def hold_all_pairs(self) -> None:
         """Make every later working set the full program."""
-        nothing = np.zeros((self.parts, 1, self.frame.W.shape[2]))
+        nothing = np.zeros((self.parts, 1, self.frame.W.shape[1]))
         self.all_pairs = self.loss.survey(self.frame, nothing, 0.5).working_set
 
-    def survey(self, L: Floats, *settings: Any, **options: Any) -> Any:
-        """The loss's survey, with the `objective`. Scoring the same L next costs nothing."""
-        L = L.astype(np.float64)
-        try:
-            survey = self.loss.survey(self.frame, L, *settings, **options)
-        except OutOfTime:
-            self.last_tried = L @ self.frame.W.mT if self.last_tried is None else self.last_tried
-            raise
+    def in_cone(self, L: Floats) -> Floats:
+        """L itself, or for a diagonal program the map with its metric's diagonal."""
+        return np.diag(np.sqrt(squared_norms(L[0].T)))[None] if self.diagonal else L
+
+    def check_cone(self, maps: Floats) -> None:
+        if self.diagonal and np.count_nonzero(M := maps[0].T @ maps[0]) > np.count_nonzero(
+            np.diag(M)
+        ):
+            raise ValueError("The program is diagonal, but the metric of L is not.")
+
+    def survey(self, L: Floats, *settings: Any, tidy: bool = True, **options: Any) -> Any:
+        """The loss's survey, with the `objective`. Scoring the same L next costs nothing.
+
+        Negligible features are dropped from an answer, but without `tidy` not from this survey.
+        """
+        given = L.astype(np.float64)
+        L = self.in_cone(given)
+        maps: Floats = L @ self.frame.W.mT
+        self.last_tried = maps
+        tidied = self.charge.tidy(maps)
+        if tidy and tidied is not maps:
+            maps, L = tidied, self.frame.whitened(tidied)
+        survey = self.loss.survey(self.frame, maps, *settings, **options)
         survey = replace(survey, objective=self.charge.value(L) + survey.push)
-        self._last = L, Scored(survey.objective, Primal(survey.maps, survey.found))
+        if tidied is maps:
+            self._last = given, Scored(survey.objective, Primal(survey.maps, survey.found))
         return survey if self.all_pairs is None else replace(survey, working_set=self.all_pairs)
 
     def score(self, primal: Floats | InUnits, seconds: float) -> Scored:
@@ -78,25 +110,34 @@ class Penalized:
         return self._last[1]
 
     def prove(self, dual: Any) -> Scored:
-        if dual is None:
+        point, multiplier = dual if isinstance(dual, Dual) else (dual, None)
+        if point is None:
             return Scored(0.0, None)
-        weight, G, feasible = self.loss.minorant(self.frame, dual)
-        return Scored(self.charge.bound(weight, G), feasible)
+        weight, G, feasible = self.loss.minorant(self.frame, point)
+        charge = self.charge.with_multiplier(multiplier)
+        return Scored(charge.bound(weight, G), charge.dual(feasible))
 
-    def check(self, primal: Primal | None, dual: Any, seconds: float) -> Answer:
+    def check(self, primal: Primal | None, dual: Dual | None, seconds: float) -> Answer:
+        point, multiplier = dual or (None, None)
+        charge = self.charge.with_multiplier(multiplier)
+
         def bounded() -> tuple[Any, Rounded]:
-            listed, proof = self.loss.listed(dual)
-            return listed, self.charge.checked_bound(proof)
+            listed, proof = self.loss.listed(point)
+            return listed, charge.checked_bound(proof)
 
-        halves: list[Callable[[], Any]] = [lambda: self._presented(primal, seconds), bounded]
-        (L, objective), (listed, bound) = parallel_map(call, halves)
+        halves: list[Callable[[], Any]] = [bounded, lambda: self._presented(primal, seconds)]
+        both = parallel_map(call, halves) if self.loss.checks_in_parallel else map(call, halves)
+        (listed, bound), (L, objective) = both
         if bound.value > objective.value and self.frame.blurred:
             bound = Rounded(0.0, bound.value)
-        L = L if self.name == "multi-metric" else L[0]
-        return Answer(objective, bound, self.settings | {"L": L, "dual": listed})
+        fields = self.settings | {"L": L, "dual": listed}
+        if "partition" not in fields:
+            fields |= {"L": L[0], "penalty": charge.penalty, "diagonal": self.diagonal}
+        return Answer(objective, bound, fields)
 
     def objective(self, L: Floats) -> float:
         maps = np.asarray(L, np.float64).reshape(self.parts, -1, self.loss.centred.X.shape[1])
+        self.check_cone(maps)
         with single_threaded_blas():
             return self._checked(Primal(maps), np.inf).value
 
@@ -114,15 +155,19 @@ class Penalized:
         rows = self.loss.centred
         if primal is not None:
             sample = rows.X[:: 1 if self.parts == 1 else 1 + len(rows) // 2000]
-            L = stack_maps([canonical(own[own.any(axis=1)], sample) for own in primal.maps])
+            if self.diagonal:
+                L = canonical_diagonal(np.sqrt(squared_norms(primal.maps[0].T)), sample)[None]
+            else:
+                L = stack_maps([canonical(own[own.any(axis=1)], sample) for own in primal.maps])
             with suppress(OutOfTime):
                 return self._of_rank(L), self._checked(
                     Primal(self._of_rank(L), primal.found), seconds
                 )
         tried = self.last_tried if primal is None else primal.maps
-        L = self._of_rank(
-            np.tile(widest_columns(rows.X), (self.parts, 1, 1)) if tried is None else tried
-        )
+        if tried is None:
+            limit = rows.X.shape[1] if self.charge.full_rank else QUICK_COLUMNS
+            tried = np.tile(widest_columns(rows.X, limit), (self.parts, 1, 1))
+        L = self._of_rank(self.in_cone(tried))
         # A multiple so small that its loss needs no search.
         L = L * (1e-7 / (max(np.linalg.norm(np.abs(own) @ rows.extent) for own in L) or 1.0))
         room = 1e-12 * (self.loss.at_zero + self.loss.size)

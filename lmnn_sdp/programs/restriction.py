@@ -6,13 +6,14 @@ Each A_t is either one term's, or the mean over a group, whose cap is the sum of
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.linalg import squared_norms
 from lmnn_sdp.losses.working_set import WorkingSet
+
+from .charge import Charge
 
 # One group for this many single triplets: more groups bend with the loss, and cost as rows do.
 SINGLES_PER_GROUP = 100
@@ -27,7 +28,7 @@ class Restriction:
     `shares` are the members' shares of their group, and `caps` are for singles, then groups.
     """
 
-    charge: Any
+    charge: Charge
     shape: tuple[int, int]
     singles: Ints
     far_pairs: Ints
@@ -45,7 +46,7 @@ class Restriction:
     @classmethod
     def choose(
         cls,
-        charge: Any,
+        charge: Charge,
         pairs: WorkingSet,
         maps: list[Floats],
         weights: Floats,
@@ -86,7 +87,7 @@ class Restriction:
 
     @classmethod
     def _of(
-        cls, charge: Any, pairs: WorkingSet, singles: Ints, groups: list[Ints]
+        cls, charge: Charge, pairs: WorkingSet, singles: Ints, groups: list[Ints]
     ) -> "Restriction":
         points, k = pairs.points, pairs.shape[1]
         X = points.X[:, : points.width]

@@ -1,0 +1,108 @@
+"""From the arguments `penalty`, `regularization`, `prior` and `diagonal` to a program's charge."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import check_flag, check_integer, check_real
+from lmnn_sdp.core.protocols import Loss
+from lmnn_sdp.core.registry import PENALTIES, penalty_class
+from lmnn_sdp.programs.charge import Charge
+
+# At regularization=1, a change of M by its own size costs about this much for each pair that the
+# loss draws together.
+STRENGTH = 0.1
+# The least default prior, as the mean squared distance that it leaves between the rows.
+LEAST_SPREAD = 1e-3
+# With its diagonal scaled to 1, a prior may miss being symmetric and PSD by this much.
+ROUNDING = 1e-6
+# A feature's share of the distances, in units of `tol`, below which it may be dropped.
+NEGLIGIBLE = 0.1
+_NEEDED = ("name", "weight", "value", "gradient", "bound")
+
+
+class PenaltyChoice:
+    """The checked arguments. `kind` is the class of a named penalty, or None for an object."""
+
+    def __init__(
+        self, d: int, penalty: Any, regularization: Any, prior: Any, diagonal: Any, tol: float = 0
+    ) -> None:
+        self.d, self.penalty, self.tol = d, penalty, tol
+        self.regularization = check_real("regularization", regularization, 0)
+        self.diagonal = check_flag("diagonal", diagonal)
+        self.kind: Any = None
+        if isinstance(penalty, str) and penalty in PENALTIES:
+            self.kind = penalty_class(penalty)
+            if prior is not None and "prior" not in (field.name for field in fields(self.kind)):
+                raise ValueError(f"penalty={penalty!r} takes no prior.")
+        elif missing := [name for name in _NEEDED if not hasattr(penalty, name)]:
+            lacks = "" if isinstance(penalty, str) else f", which lacks {', '.join(missing)}"
+            raise ValueError(
+                f"penalty must be one of {list(PENALTIES)} or a Penalty, not {penalty!r}{lacks}."
+            )
+        elif prior is not None:
+            raise ValueError("A Penalty object holds its own prior, so pass no prior= with it.")
+        else:
+            check_real("penalty.weight", penalty.weight, 0)
+            prior = getattr(penalty, "prior", None)
+        self.prior = None if prior is None else self._checked_prior(prior)
+
+    def rank(self, n_components: Any) -> int | None:
+        if n_components is None:
+            return None
+        if self.diagonal:
+            raise ValueError("n_components mixes the features, so it cannot go with diagonal=True.")
+        return check_integer("n_components", n_components, 1, self.d)
+
+    def charge(self, loss: Loss, rank: int | None = None) -> Charge:
+        if self.kind is not None and self.regularization == 0:
+            raise ValueError(
+                "regularization must be above 0: without a penalty this loss may have no optimum."
+            )
+        if not loss.size > 0:
+            raise ValueError("Every term of the loss has weight 0, so there is nothing to learn.")
+        unit = 0.0 if self.prior is None else float(np.linalg.norm(self.prior) / np.sqrt(self.d))
+        start = self.prior if unit else None
+        if start is None:
+            spread = 2 * float(loss.centred.values.var(axis=0).sum()) or 1.0
+            unit = max(loss.best_multiple(), LEAST_SPREAD / spread)
+            start = unit * np.eye(self.d)
+        penalty, strength = self.penalty, self.regularization * STRENGTH * loss.size / self.d
+        if self.kind is not None:
+            with np.errstate(over="ignore", under="ignore"):
+                penalty = self.kind.of_strength(
+                    strength, unit, start if self.prior is None else self.prior
+                )
+            if not 1e-280 < penalty.weight < 1e280:
+                raise ValueError("The penalty's weight is too extreme for float64. Rescale X.")
+        charge = Charge(loss, penalty, start, self.diagonal, NEGLIGIBLE * self.tol)
+        if charge.full_rank and (rank or self.d) < self.d:
+            raise ValueError(
+                f"penalty={penalty.name!r} is infinite below full rank, so it cannot go with "
+                f"n_components={rank}."
+            )
+        return charge
+
+    def _checked_prior(self, prior: Any) -> Floats:
+        try:
+            prior = np.array(getattr(prior, "M", prior), np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"prior must be a matrix of real numbers: {error}") from None
+        if prior.shape != (self.d, self.d):
+            raise ValueError(f"prior must have shape ({self.d}, {self.d}), not {prior.shape}.")
+        if not np.isfinite(prior).all():
+            raise ValueError("prior contains NaN or infinity.")
+        sizes = np.sqrt(np.abs(np.diag(prior)).clip(1e-15 * np.abs(prior).max() or 1.0))
+        scaled = prior / sizes / sizes[:, None]
+        if np.abs(scaled - scaled.T).max() > ROUNDING:
+            raise ValueError("prior is not symmetric, so it is not positive semidefinite (PSD).")
+        if np.linalg.eigvalsh(scaled)[0] < -ROUNDING:
+            least = np.linalg.eigvalsh(prior)[0]
+            raise ValueError(
+                f"prior is not positive semidefinite (PSD): it has the eigenvalue {least:.3g}."
+            )
+        if self.diagonal and np.count_nonzero(prior - np.diag(np.diag(prior))):
+            raise ValueError("With diagonal=True, the prior must be diagonal too.")
+        return (prior + prior.T) / 2

@@ -1,0 +1,150 @@
+"""Tools for judging an LMNN metric that came from anywhere."""
+
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._limits import within_memory
+from lmnn_sdp._threads import single_threaded_blas
+from lmnn_sdp._types import Ints
+from lmnn_sdp._validation import check_map, check_real
+from lmnn_sdp.geometry.impostors import pairs_within
+from lmnn_sdp.geometry.pair_algebra import pair_distances
+from lmnn_sdp.geometry.rounding import Centred
+from lmnn_sdp.programs.penalized import Primal
+from lmnn_sdp.result import LMNNResult, Record, Result, Status, TripletDual, _relative_gap
+
+from ._labelled import Labelled
+from ._lmnn_inputs import Inputs
+from .lmnn import solve_lmnn
+
+_PROGRAM = "n_neighbors mu regularization targets penalty prior diagonal sample_weight"
+
+
+@within_memory
+def certify(
+    X: ArrayLike, y: ArrayLike, L: Result | ArrayLike, dual: Any = None, **settings: Any
+) -> LMNNResult:
+    """Score anyone's LMNN answer: its true objective, and how far that can be from the optimum.
+
+    Parameters
+    ----------
+    X, y
+        As for `solve_lmnn`.
+    L : array of shape (rank, d), or a result
+    dual : optional
+        (triplets, weights), or a result's `dual`. The bound is then what those weights prove.
+        Without it, the program is solved from L, for its bound alone.
+    **settings
+        Those of `solve_lmnn`. With the group penalty, a `dual` needs its multiplier too: pass
+        ``penalty=result.penalty``.
+
+    Returns
+    -------
+    LMNNResult
+        With the metric of L. Its status is "optimal" if the gap meets `tol`, and else "unproved".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> result = certify(*load_iris(return_X_y=True), np.eye(4))
+    >>> print(result.status, round(result.gap, 2))
+    unproved 0.63
+    """
+    started, tol = time.perf_counter(), check_real("tol", settings.pop("tol", 1e-3), 0, ends="()")
+    known = {*_PROGRAM.split(), "solver", "max_iter", "max_time", "verbose", "search", "client"}
+    if unknown := sorted(settings.keys() - known):
+        raise TypeError(f"certify() takes no {unknown[0]!r}.")
+    inputs = Inputs(X, y, **{name: settings[name] for name in _PROGRAM.split() if name in settings})
+    maps = check_map("L", L, inputs.X.shape[1])[None]
+    with single_threaded_blas():
+        program = inputs.program(search=settings.get("search", "auto"))
+        program.check_cone(maps)
+        answer = program.check(Primal(maps), None, np.inf)
+    objective, fields = answer.objective.value, answer.fields
+    if dual is not None:
+        listed = dual if isinstance(dual, tuple | list) else (dual.triplets, dual.weights)
+        triplets, weights = _checked_dual(*listed)
+        bound = program.lower_bound((triplets, weights))
+        caps = program.loss.caps[program.loss.rows.places[triplets[:, 0]]]
+        fields["dual"] = TripletDual(triplets, weights.clip(0, caps))
+    else:
+        # A tighter solve leaves nearly all of `tol` to the answer that is being judged.
+        settings |= {"targets": fields["targets"], "warm_start": maps[0]}
+        best = solve_lmnn(X, y, tol=tol, **settings)
+        if (
+            _relative_gap(objective, best.objective)
+            < tol
+            < _relative_gap(objective, best.lower_bound)
+        ):
+            best = solve_lmnn(X, y, tol=tol / 30, **settings | {"warm_start": best})
+        bound = best.lower_bound
+        fields |= {"dual": best.dual, "penalty": best.penalty}
+    gap = _relative_gap(objective, bound) if objective < np.inf else np.inf
+    record = Record(0, time.perf_counter() - started, objective, bound, gap)
+    status = Status.OPTIMAL if gap <= tol else Status.UNPROVED
+    return LMNNResult(
+        **fields,
+        **{"objective": objective, "lower_bound": bound, "status": status, "solver": "certify"},
+        **{"tol": tol, "time": record.time, "history": (record,)},
+    )
+
+
+@within_memory
+def find_impostors(
+    X: ArrayLike,
+    y: ArrayLike,
+    L: Result | ArrayLike,
+    *,
+    targets: ArrayLike | None = None,
+    margin: float = 1.0,
+) -> Ints:
+    """Every (row i, its target j, row l of another class) with D(i, l) < D(i, j) + `margin`.
+
+    D is the squared distance under L. The search is exact, and is the one that the solvers use.
+
+    Parameters
+    ----------
+    X, y, targets
+        As for `solve_lmnn`. The default targets are each row's 3 nearest classmates in X.
+    L : array of shape (rank, d), or a result
+
+    Returns
+    -------
+    ndarray of shape (m, 3)
+        Sorted by row, then by the target's place in `targets`, then by impostor.
+
+    Examples
+    --------
+    >>> find_impostors([[0], [2], [3], [9]], [0, 0, 1, 1], [[1]], targets=[[1], [0], [-1], [-1]])
+    array([[1, 0, 2]])
+    """
+    data, margin = (
+        Labelled(X, y, 3, targets, None),
+        check_real("margin", margin, -np.inf, ends="()"),
+    )
+    L = check_map("L", L, data.X.shape[1])
+    with data.rows(None) as rows:
+        chosen, Z = data.targets(rows), Centred(data.X).times(L.T)
+    (i, slots), perimeters = np.nonzero(chosen >= 0), np.full(chosen.shape, -np.inf)
+    perimeters[i, slots] = margin + pair_distances(Z, Z, i, chosen[i, slots])
+    i, l, distances = pairs_within(Z, Z, perimeters.max(axis=1), data.codes, data.codes)
+    pairs, slots = np.nonzero(distances[:, None] < perimeters[i])
+    i, l = i[pairs], l[pairs]
+    return np.column_stack([i, chosen[i, slots], l])[np.lexsort((l, slots, i))]
+
+
+def _checked_dual(triplets: Any, weights: Any) -> tuple[Ints, np.ndarray]:
+    triplets, weights = np.array(triplets), np.array(weights, np.float64)
+    if triplets.size == weights.size == 0:
+        return np.zeros((0, 3), int), np.zeros(0)
+    if weights.ndim != 1 or triplets.shape != (len(weights), 3) or triplets.dtype.kind not in "iu":
+        raise ValueError(
+            "dual must be integer triplets of shape (m, 3) and weights of shape (m,), "
+            f"not {triplets.dtype} of shape {triplets.shape} and shape {weights.shape}."
+        )
+    if not np.isfinite(weights).all():
+        raise ValueError("The dual's weights contain NaN or infinity.")
+    return triplets, weights

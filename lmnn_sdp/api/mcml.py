@@ -1,0 +1,146 @@
+"""`solve_mcml` and the cvxpy model of its program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._limits import within_memory
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.core.protocols import Penalty
+from lmnn_sdp.core.registry import find_solver
+from lmnn_sdp.losses.softmax import Softmax
+from lmnn_sdp.programs.mcml import MCML
+from lmnn_sdp.result import MCMLResult, Result
+
+from ._labelled import Labelled
+from ._penalty import PenaltyChoice
+from ._steps import solve_penalized
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from lmnn_sdp.programs.models import Model
+
+
+@within_memory
+def solve_mcml(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    n_neighbors: int | None = None,
+    penalty: str | Penalty = "frobenius",
+    regularization: float = 1.0,
+    prior: ArrayLike | None = None,
+    diagonal: bool = False,
+    sample_weight: ArrayLike | None = None,
+    n_components: int | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    max_iter: int | None = None,
+    max_time: float | None = None,
+    warm_start: Result | ArrayLike | None = None,
+    verbose: bool | None = None,
+    client: Client | None = None,
+) -> MCMLResult:
+    """Learn a metric by the convex softmax loss (MCML), with a proved bound.
+
+    Each row picks another with a probability that falls as exp(-squared distance). The loss is
+    how far that choice is from an even one among the row's targets. It suits embeddings.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d)
+    y : array-like of shape (n,)
+        Class labels of any kind.
+    n_neighbors : int, optional
+        Make each row's nearest classmates its targets, and ignore its other classmates. By
+        default every classmate is a target.
+    regularization : float
+        The penalty's strength, free of units. It must be above 0.
+    solver : str
+        "lbfgs" (which "auto" means), or for small data "scs" or "clarabel".
+    max_iter : int, optional
+        A limit on steps, each of about one pass over all pairs.
+    client : dask.distributed.Client, optional
+        Spreads those passes over a cluster.
+
+    The other arguments are those of `solve_lmnn`.
+
+    Returns
+    -------
+    MCMLResult
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> result = solve_mcml(*load_iris(return_X_y=True))
+    >>> print(result.status, result.penalty.name, result.M.shape)
+    optimal frobenius (4, 4)
+    """
+    monitor, algorithm = Monitor(tol, max_iter, max_time, verbose), find_solver("mcml", solver)
+    data = Labelled(X, y, n_neighbors, None, sample_weight)
+    choice = PenaltyChoice(data.X.shape[1], penalty, regularization, prior, diagonal, tol)
+    with _stated(data, choice, n_components, client) as program:
+        return solve_penalized(program, monitor, algorithm, warm_start)
+
+
+def mcml_model(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    n_neighbors: int | None = None,
+    penalty: str | Penalty = "frobenius",
+    regularization: float = 1.0,
+    prior: ArrayLike | None = None,
+    diagonal: bool = False,
+    sample_weight: ArrayLike | None = None,
+) -> Model:
+    """The program of `solve_mcml` in cvxpy, in the units of X, to be changed and solved.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = mcml_model(X[::10], y[::10])
+    >>> model.constraints.append(model.M[0, 0] == 0)
+    >>> _ = model.problem().solve(solver="CLARABEL")
+    >>> print(abs(model.M.value[0, 0]) < 1e-6)
+    True
+    """
+    program = state(X, y, n_neighbors, penalty, regularization, prior, diagonal, sample_weight)
+    if fault := program.too_large():
+        raise ValueError(fault)
+    return program.model()
+
+
+def state(
+    X: Any,
+    y: Any,
+    n_neighbors: int | None = None,
+    penalty: Any = "frobenius",
+    regularization: float = 1.0,
+    prior: Any = None,
+    diagonal: bool = False,
+    sample_weight: Any = None,
+) -> MCML:
+    data = Labelled(X, y, n_neighbors, None, sample_weight)
+    choice = PenaltyChoice(data.X.shape[1], penalty, regularization, prior, diagonal)
+    with _stated(data, choice, None, None) as program:
+        return program
+
+
+@contextmanager
+def _stated(
+    data: Labelled, choice: PenaltyChoice, n_components: Any, client: Any
+) -> Iterator[MCML]:
+    rank = choice.rank(n_components)
+    with data.rows(client) as rows:
+        targets = data.targets(rows) if data.k else None
+        loss = Softmax(rows, targets, data.sample_weight)
+        settings: dict[str, Any] = {"targets": targets, "sample_weight": data.sample_weight}
+        settings["regularization"] = choice.regularization
+        yield MCML("mcml", loss, choice.charge(loss, rank), settings, rank)

@@ -1,0 +1,157 @@
+"""`solve_triplets` and the cvxpy model of its program."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._limits import within_memory
+from lmnn_sdp._threads import single_threaded_blas
+from lmnn_sdp._types import Ints
+from lmnn_sdp._validation import check_training_rows, check_weights
+from lmnn_sdp.core.monitor import Monitor
+from lmnn_sdp.core.protocols import Penalty
+from lmnn_sdp.core.registry import find_solver
+from lmnn_sdp.losses.comparisons import Comparisons
+from lmnn_sdp.programs.penalized import Penalized
+from lmnn_sdp.programs.similarity import model_size_fault
+from lmnn_sdp.result import Result, TripletResult
+
+from ._penalty import PenaltyChoice
+from ._steps import solve_penalized
+
+if TYPE_CHECKING:
+    from lmnn_sdp.programs.models import Model
+
+
+@within_memory
+def solve_triplets(
+    X: ArrayLike,
+    tuples: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    penalty: str | Penalty = "frobenius",
+    regularization: float = 1.0,
+    prior: ArrayLike | None = None,
+    diagonal: bool = False,
+    n_components: int | None = None,
+    solver: str = "auto",
+    tol: float = 1e-3,
+    max_iter: int | None = None,
+    max_time: float | None = None,
+    warm_start: Result | ArrayLike | None = None,
+    verbose: bool | None = None,
+) -> TripletResult:
+    """Learn a metric from given comparisons, with a proved bound.
+
+    Minimises a penalty plus the sum of weight x max(0, 1 + D(nearer pair) - D(farther pair)).
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d)
+    tuples : integer array of shape (m, 3) or (m, 4)
+        Row indices. In (a, near, far), a should be closer to near than to far. In (a, b, c, d),
+        a should be closer to b than c is to d.
+    weights : array-like of shape (m,), optional
+        Each comparison's weight; 1 by default.
+    regularization : float
+        The penalty's strength, free of units. It must be above 0.
+
+    The other arguments, and the solvers, are those of `solve_lmnn`.
+
+    Returns
+    -------
+    TripletResult
+
+    Examples
+    --------
+    >>> X = [[0, 0], [0, 3], [1, 0], [1, 3]]
+    >>> result = solve_triplets(X, [[0, 1, 2], [2, 3, 0], [1, 0, 3]], prior=np.eye(2))
+    >>> print(result.status, result.M[0, 0] > result.M[1, 1])
+    optimal True
+    """
+    monitor, algorithm = Monitor(tol, max_iter, max_time, verbose), find_solver("triplets", solver)
+    with single_threaded_blas():
+        program = state(
+            X, tuples, weights, penalty, regularization, prior, diagonal, n_components, tol
+        )
+    fits = isinstance(warm_start, TripletResult) and np.array_equal(warm_start.tuples, tuples)
+    dual = getattr(warm_start, "dual", None) if fits else None
+    return solve_penalized(program, monitor, algorithm, warm_start, dual)
+
+
+def triplets_model(
+    X: ArrayLike,
+    tuples: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    penalty: str | Penalty = "frobenius",
+    regularization: float = 1.0,
+    prior: ArrayLike | None = None,
+    diagonal: bool = False,
+) -> Model:
+    """The program of `solve_triplets` in cvxpy, in the units of X, to be changed and solved.
+
+    Examples
+    --------
+    >>> model = triplets_model([[0], [1], [3]], [[0, 1, 2]], penalty="trace")
+    >>> _ = model.problem().solve(solver="CLARABEL")
+    >>> print(model.M.value.round(3))
+    [[0.125]]
+    """
+    from lmnn_sdp.programs.models import comparison_model
+
+    program = state(X, tuples, weights, penalty, regularization, prior, diagonal)
+    loss, listed = program.loss, program.settings["tuples"]
+    if fault := model_size_fault(2 * len(listed), loss.centred.X.shape[1], program.diagonal):
+        raise ValueError(fault)
+    model = comparison_model(loss.centred.X, loss.ends, loss.parts, loss.caps, program.charge)
+    model.triplets = listed
+    return model
+
+
+def state(
+    X: Any,
+    tuples: Any,
+    weights: Any = None,
+    penalty: Any = "frobenius",
+    regularization: float = 1.0,
+    prior: Any = None,
+    diagonal: bool = False,
+    n_components: int | None = None,
+    tol: float = 0.0,
+) -> Penalized:
+    X = check_training_rows(X)
+    tuples = check_tuples(tuples, len(X))
+    weights = check_weights("weights", weights, len(tuples), "tuple")
+    choice = PenaltyChoice(X.shape[1], penalty, regularization, prior, diagonal, tol)
+    rank, ends = (
+        choice.rank(n_components),
+        tuples[:, [0, 1, 0, 2]] if tuples.shape[1] == 3 else tuples,
+    )
+    loss = Comparisons(X, ends, np.ones(len(tuples)) if weights is None else weights)
+    settings = {"tuples": tuples, "weights": weights, "regularization": choice.regularization}
+    return Penalized("triplets", loss, choice.charge(loss, rank), settings, rank)
+
+
+def check_tuples(tuples: Any, n_rows: int) -> Ints:
+    """A checked copy."""
+    try:
+        array = np.asarray(tuples)
+    except ValueError:
+        raise ValueError("tuples must all have one length, 3 or 4.") from None
+    if array.size == 0:
+        raise ValueError("tuples is empty: at least one comparison is needed.")
+    if array.ndim != 2 or array.shape[1] not in (3, 4) or array.dtype.kind not in "iu":
+        raise ValueError(
+            "tuples must hold integer row indices in shape (m, 3) or (m, 4), "
+            f"not {array.dtype} in shape {array.shape}."
+        )
+    if (bad := ((array < 0) | (array >= n_rows)).any(axis=1)).any():
+        raise ValueError(
+            f"tuples[{bad.argmax()}] = {array[bad.argmax()].tolist()} names a row out of range: "
+            f"X has the rows 0 to {n_rows - 1}."
+        )
+    return array.astype(np.intp)

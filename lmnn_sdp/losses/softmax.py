@@ -1,0 +1,175 @@
+"""The softmax loss of MCML (Globerson & Roweis, 2005). For each row i with targets T_i:
+
+    mean over j in T_i of D(i, j)  +  log sum_l exp(-D(i, l))  -  log |T_i|
+
+where l runs over T_i and the other classes. The first term is the pull. Any distributions q_i over
+those l give a minorant of the rest, with G = sum q_il C_il. The softmax under a map is such a q.
+Its minorant touches the loss at that map, so a dual point is a map.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lmnn_sdp._limits import afford
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.core.protocols import Minorant
+from lmnn_sdp.geometry.frame import Frame
+from lmnn_sdp.geometry.linalg import squared_norms
+from lmnn_sdp.geometry.rounding import Rounded, gamma
+from lmnn_sdp.geometry.rows import Rows
+from lmnn_sdp.geometry.scatter import ClassScatter, Scatter
+
+from .softmax_pass import Anchors, Sums, all_sums, exponentiate, sampled_distances
+
+# Distances kept while the best multiple of the identity is sought, and its most Newton steps.
+SAMPLE_ENTRIES, NEWTON_STEPS = 8_000_000, 40
+# Where classes are separable, no multiple is best: the search ends at this loss for each row.
+SEPARATED = 1e-3
+# Two forms of one map that may put a row farther apart than this need a pass each.
+DRIFT = 1e-10
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One pass at `maps`, in the units of X: `push` is `weight` - <`gram`, M> in the frame."""
+
+    maps: Floats
+    push: float
+    weight: float
+    gram: Floats
+    objective: float = np.inf
+
+    @property
+    def found(self) -> Floats:
+        return self.maps
+
+
+class Softmax:
+    """Arguments are by the caller's row indices. Without `targets`, every classmate is one."""
+
+    pulls, checks_in_parallel = True, False
+
+    def __init__(self, rows: Rows, targets: Ints | None, sample_weight: Floats | None) -> None:
+        self.rows, self.centred, self.parts = rows, rows.centred, np.zeros(len(rows), int)
+        weights = np.ones(len(rows)) if sample_weight is None else sample_weight[rows.names]
+        sizes = np.bincount(rows.labels)[rows.labels]
+        self.together: Scatter
+        if targets is None:
+            counts, weights = sizes - 1, weights * (sizes > 1)
+            totals = np.bincount(rows.labels, weights)[rows.labels]
+            self.together = ClassScatter(rows.labels, (weights * sizes + totals) / counts.clip(1))
+        else:
+            targets = np.where(targets >= 0, rows.places[targets], -1)[rows.names]
+            counts, (i, slots) = (targets >= 0).sum(axis=1), np.nonzero(targets >= 0)
+            weights = weights * (counts > 0)
+            self.together = Scatter(i, targets[i, slots], weights[i] / counts[i])
+        self.anchors = Anchors(weights, counts.clip(1), targets)
+        self.size = float(weights.sum())
+        self.at_zero = float(weights @ np.log1p((len(rows) - sizes) / counts.clip(1)))
+        self._last_exact: tuple[Floats, Any] | None = None
+
+    def best_multiple(self) -> float:
+        """By Newton's method on its logarithm, over as many rows as fit in `SAMPLE_ENTRIES`."""
+        own = self._sample(SAMPLE_ENTRIES // len(self.rows))
+        D, pulls = sampled_distances(self.rows, self.anchors, self.centred.values, own)
+        nearest = D.min(axis=1)
+        D -= nearest[:, None]
+        leads, shares = pulls - nearest, self.anchors.weights[own] / self.anchors.weights[own].sum()
+        unit = float(np.median(np.mean(D, axis=1, where=np.isfinite(D)))) or 1.0
+        D = np.minimum(D / unit, 1e15).astype(np.float32)
+        multiple, low, high, leads = 1.0, 0.0, np.inf, leads / unit
+        for _ in range(NEWTON_STEPS):
+            q = D * np.float32(multiple)
+            totals = np.exp(-exponentiate(q)) * q.sum(axis=1, where=D < 1e15)
+            q *= np.where(D < 1e15, D, 0) * (q > 1e-20)
+            mean = q.sum(axis=1) / totals
+            slope = shares @ (leads - mean)
+            bend = shares @ (np.einsum("il,il->i", q, D) / totals - mean**2)
+            loss = shares @ (multiple * leads + np.log(totals / self.anchors.counts[own]))
+            if loss < SEPARATED or abs(slope) <= 1e-3 * multiple * bend:
+                break
+            low, high = (multiple, high) if slope < 0 else (low, multiple)
+            multiple *= np.exp(np.clip(-slope / max(multiple * bend, 1e-300), -1.5, 1.5))
+            multiple = multiple if low < multiple < high else np.sqrt(low * high)
+        return float(multiple / unit)
+
+    def survey(
+        self, frame: Frame, maps: Floats, *, single: bool = False, seconds: float = np.inf
+    ) -> Evaluation:
+        """With `single`, in float32."""
+        dtype, width = np.dtype(np.float32 if single else np.float64), frame.W.shape[2]
+        afford(6 * self.centred.X.size * width)
+        Z, X = self.centred.times(maps[0].T).astype(dtype), frame.points.of_type(dtype)[:, :width]
+        sums, L = all_sums(self.rows, self.anchors, X, Z, seconds), frame.whitened(maps[0])
+        return Evaluation(maps, sums.push, sums.push + np.sum(L @ sums.gram * L), sums.gram[None])
+
+    def minorant(self, frame: Frame, dual: Evaluation) -> tuple[float, Floats, Evaluation]:
+        return dual.weight, dual.gram, dual
+
+    def drawn(self, maps: Floats, anchors: int, draws: int) -> tuple[Ints, Ints, Ints, Floats]:
+        """Weighted triplets (i, l, m) whose (C_il - C_im)² sum to about the Hessian."""
+        own, random = self._sample(anchors), np.random.default_rng(0)
+        q = sampled_distances(self.rows, self.anchors, self.centred.times(maps[0].T), own)[0]
+        exponentiate(q)
+        totals = np.cumsum(q, axis=1)
+        picks = [np.searchsorted(row, random.random(2 * draws) * row[-1]) for row in totals]
+        weights = self.anchors.weights[own] * (self.size / self.anchors.weights[own].sum())
+        l, m = np.reshape(picks, (-1, 2)).T
+        return own.repeat(draws), l, m, weights.repeat(draws) / (2 * draws)
+
+    def checked_value(self, maps: Floats, found: Floats | None, seconds: float) -> Rounded:
+        Z, errors = self.centred.times_with_errors(maps[0].T)
+        drift = 2 * self.centred.plain_error(maps[0].T)
+        reused = found is not None and self._last_exact is not None and self._last_exact[0] is found
+        if reused and drift < DRIFT and found is not None:
+            sums, room = self._exact(found, True, seconds)
+            room += 8 * drift * float(sums.degrees @ (np.sqrt(squared_norms(Z)) + drift))
+        else:
+            sums, room = self._exact(maps, False, seconds)
+        pull = self.together.diagonal(Z).sum()
+        room += self.together.error(Z, errors, pull)
+        return Rounded(float(pull + sums.push + room), float(room))
+
+    def listed(self, dual: Evaluation | None) -> tuple[Floats, Floats | None]:
+        if dual is None:
+            return np.zeros((1, self.centred.X.shape[1])), None
+        return dual.maps[0].copy(), dual.maps
+
+    def read(self, dual: Any) -> Floats:
+        return np.asarray(dual, np.float64).reshape(1, -1, self.centred.X.shape[1])
+
+    def checked_minorant(self, frame: Frame, proof: Floats) -> Minorant:
+        (sums, room), (n, d), L = self._exact(proof, True, np.inf), self.centred.X.shape, proof[0]
+        # G is summed from products of rows, which cancel down to their differences.
+        errors = 2 * gamma(2 * n + 2 * d) * (sums.degrees @ self.centred.values**2)
+        room += (np.sqrt(errors) @ np.sqrt(squared_norms(L.T))) ** 2
+        return Minorant(sums.push + np.sum(L @ sums.gram * L), room, sums.gram, d * errors)
+
+    def check_work(self) -> float:
+        n, d = self.centred.X.shape
+        return 3.0 * n * n * (d + 50)
+
+    def _exact(self, maps: Floats, with_gram: bool, seconds: float) -> tuple[Sums, float]:
+        """A pass in float64, in the units of X, and a bound on the error of its push."""
+        if self._last_exact is not None and self._last_exact[0] is maps:
+            return self._last_exact[1]
+        Z, errors = self.centred.times_with_errors(maps[0].T)
+        X = self.centred.values[:, : None if with_gram else 0]
+        sums, norms, worst = (
+            all_sums(self.rows, self.anchors, X, Z, seconds),
+            squared_norms(Z),
+            errors.max(),
+        )
+        room = sums.degrees @ (
+            8 * gamma(4 * Z.shape[1]) * norms + 8 * worst * (np.sqrt(norms) + worst)
+        )
+        room += gamma(2 * len(Z)) * (abs(sums.push) + self.at_zero + self.size)
+        if with_gram:
+            self._last_exact = maps, (sums, room)
+        return sums, room
+
+    def _sample(self, count: int) -> Ints:
+        own = np.flatnonzero(self.anchors.weights)
+        return own[:: -(-len(own) // max(count, 32))]

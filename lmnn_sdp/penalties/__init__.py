@@ -1,0 +1,1 @@
+"""One file a penalty. Each meets `core.protocols.Penalty`, and has a line in the registry."""

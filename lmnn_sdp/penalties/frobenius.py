@@ -1,0 +1,38 @@
+"""weight / 2 x |M - prior|², which keeps M near a good metric."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp.geometry.rounding import eigenvalues_at_least, gamma
+
+
+@dataclass(frozen=True, eq=False)
+class Frobenius:
+    weight: float
+    prior: Floats
+    name: ClassVar = "frobenius"
+
+    @classmethod
+    def of_strength(cls, strength: float, unit: float, prior: Floats) -> Self:
+        return cls(strength / unit / unit, prior)
+
+    def value(self, M: Floats) -> float:
+        return float(np.sum((np.sqrt(self.weight) * (M - self.prior)) ** 2) / 2)
+
+    def gradient(self, M: Floats) -> Floats:
+        return self.weight * (M - self.prior)
+
+    def bound(self, c: float, S: Floats) -> float:
+        """The least value is at the PSD part of prior - S / weight."""
+        root = np.sqrt(self.weight)
+        size = np.sum((root * self.prior) ** 2)
+        kept = eigenvalues_at_least(S / root - root * self.prior).clip(max=0)
+        return float(c + (size * (1 - gamma(8 * len(S))) - kept @ kept) / 2)
+
+    def expression(self, M: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.sum_squares(np.sqrt(self.weight / 2) * (M - self.prior))

@@ -1,0 +1,189 @@
+"""The *charge*: all of an objective but the loss's push term, in the coordinates of its `frame`.
+
+That is the pull term and the penalty. Solvers see those only through this class.
+"""
+
+from copy import copy
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lmnn_sdp._limits import afford
+from lmnn_sdp._types import Floats
+from lmnn_sdp.core.protocols import Cornered, Loss, Penalty
+from lmnn_sdp.geometry.frame import Frame, check_frame_memory
+from lmnn_sdp.geometry.linalg import psd_factor, squared_norms
+from lmnn_sdp.geometry.rounding import Rounded, gamma
+
+# The share of the allowed gap that is spent on the reward, and its most as a share of the frame's
+# identity: room for error in the dual against a bias in the metric.
+REWARD_SHARE, MAX_REWARD = 0.3, 0.02
+# The relative length of a step that measures the penalty's curvature.
+PROBE = 1e-5
+# The least slope of the penalty, relative to the pull: it keeps the frame well conditioned.
+LEAST_RIDGE = 1e-10
+
+
+class Dual(NamedTuple):
+    """The loss's dual `point`, with the `multiplier` of a penalty that has corners."""
+
+    point: Any
+    multiplier: Floats | None
+
+
+class Charge:
+    """Any penalty. The frame whitens the pairs drawn together, plus the penalty's slope.
+
+    `start` is a sensible metric in the units of X. Under a penalty with corners, features whose
+    share of the distances is below `negligible` are set to zero.
+    """
+
+    folded = False
+
+    def __init__(
+        self, loss: Loss, penalty: Penalty, start: Floats, diagonal: bool, negligible: float
+    ) -> None:
+        self.loss, self.penalty, self.start, self.diagonal = loss, penalty, start, diagonal
+        self.cornered, self.negligible = isinstance(penalty, Cornered), negligible
+        self._reward = 0.0
+
+    @cached_property
+    def frame(self) -> Frame:
+        rows, (n, d) = self.loss.centred, self.loss.centred.X.shape
+        check_frame_memory("A penalized program", n, d, d)
+        spreads = self.loss.together.diagonal(rows.X)
+        ridge = np.maximum(
+            np.abs(np.diag(self.penalty.gradient(2 * self.start))), LEAST_RIDGE * spreads
+        )
+        ridge[ridge == 0] = ridge.max() or 1.0
+        R = (
+            np.diag(np.sqrt(spreads + ridge))
+            if self.diagonal
+            else self.loss.together.root(rows.X, ridge)
+        )
+        return Frame(rows, self.loss.parts, np.linalg.inv(R)[None], R.T[None])
+
+    @cached_property
+    def pull(self) -> Floats:
+        """P in the frame."""
+        Z = self.frame.points.X[:, : len(self.start)]
+        return (self.loss.together.matrix(Z) if self.loss.pulls else np.zeros_like(self.start))[
+            None
+        ]
+
+    @cached_property
+    def full_rank(self) -> bool:
+        """Whether the penalty is infinite on singular metrics."""
+        return not np.isfinite(self.penalty.value(np.zeros_like(self.start)))
+
+    def matrices(self) -> Floats:
+        """The linear part in the units of X, for models that other solvers take."""
+        X = self.loss.centred.X
+        return (
+            self.loss.together.matrix(X)[None]
+            if self.loss.pulls
+            else np.zeros((1, *self.start.shape))
+        )
+
+    def first_map(self) -> Floats:
+        sizes = np.sqrt(np.diag(self.start).clip(0))
+        units = np.where(sizes > 0, sizes, 1)
+        L = (
+            np.diag(sizes)
+            if self.diagonal
+            else psd_factor(self.start / units / units[:, None]) * sizes
+        )
+        return self.frame.whitened(L[None])
+
+    def __call__(self, L: Floats) -> tuple[float, Floats]:
+        """The smooth function that solvers descend, and its gradient."""
+        penalty: Any = self.penalty
+        K, priced = L[0] @ self.frame.W[0].T, L @ self.pull - self._reward * L.astype(np.float64)
+        M = K.T @ K
+        value = penalty.rounded_value(M) if self.cornered else penalty.value(M)
+        if not np.isfinite(value):
+            return np.inf, np.zeros_like(L)
+        U = penalty.gradient(M)
+        gradient = 2 * priced + K @ (U + U.T) @ self.frame.W[0]
+        return value + float(np.sum(priced * L)), gradient.astype(L.dtype)
+
+    def value(self, L: Floats) -> float:
+        K = L[0] @ self.frame.W[0].T
+        return self.penalty.value(K.T @ K) + float(np.sum(L @ self.pull * L))
+
+    def slope(self, N: Floats) -> Floats:
+        """The gradient of the smooth function with respect to the metric N."""
+        W = self.frame.W[0]
+        U = W.T @ self.penalty.gradient(W @ N[0] @ W.T) @ W
+        return self.pull + (U + U.T) / 2 - self._reward * np.eye(len(U))
+
+    def bend(self, L: Floats) -> Floats | None:
+        """B such that the penalty's Hessian is about step -> B step B."""
+        N = L.mT @ L
+        step = PROBE * max(float(np.trace(N[0])), 1e-3) / N.shape[1]
+        change = (self.slope(N + step * np.eye(N.shape[1])) - self.slope(N))[0] / step
+        values, vectors = np.linalg.eigh(change)
+        return (vectors * np.sqrt(np.abs(values))) @ vectors.T
+
+    def recentred(self, L: Floats, allowance: float) -> Self:
+        """With the multiplier updated at L, and a *reward* that costs part of the `allowance`.
+
+        The reward makes a solver aim strictly inside the dual cone, so that an error smaller than
+        the reward costs the bound nothing, however weak the penalty is.
+        """
+        K = L[0] @ self.frame.W[0].T
+        charge = self.with_multiplier(self.penalty.gradient(K.T @ K) if self.cornered else None)
+        charge._reward = min(REWARD_SHARE * allowance / (float(np.sum(L**2)) or 1.0), MAX_REWARD)
+        return charge
+
+    def with_multiplier(self, U: Floats | None) -> Self:
+        charge = copy(self)
+        if U is not None and isinstance(self.penalty, Cornered):
+            charge.penalty = self.penalty.with_multiplier(
+                np.diag(np.diag(U)) if self.diagonal else U
+            )
+        return charge
+
+    def dual(self, point: Any) -> Dual:
+        return Dual(point, getattr(self.penalty, "multiplier", None))
+
+    def with_null_space(self) -> Self:
+        return self
+
+    def tidy(self, maps: Floats) -> Floats:
+        """The very same maps, unless they have negligible features."""
+        if not self.cornered:
+            return maps
+        shares = squared_norms(maps[0].T) * squared_norms(self.frame.inverse[0])
+        faint = (shares > 0) & (shares < self.negligible * np.sum(self.frame.whitened(maps) ** 2))
+        return maps * ~faint if faint.any() else maps
+
+    def bound(self, weight: float, G: Floats) -> float:
+        afford(20 * G.size * len(self.start))
+        inverse = self.frame.inverse[0]
+        return self._least(weight, inverse @ (self.pull - G)[0] @ inverse.T)
+
+    def checked_value(self, maps: Floats) -> Rounded:
+        """To first order in the rounding of L'L."""
+        L = maps[0]
+        if not np.isfinite(value := self.penalty.value(L.T @ L)):
+            return Rounded(np.inf)
+        sizes = np.abs(self.penalty.gradient(L.T @ L)) * (np.abs(L.T) @ np.abs(L))
+        room = gamma(len(L) + 4 * L.shape[1]) * (2 * sizes.sum() + abs(value))
+        return Rounded(float(value + room), float(room))
+
+    def checked_bound(self, proof: Any) -> Rounded:
+        if proof is None:
+            return Rounded(self._least(0.0, np.zeros_like(self.start)))
+        c, room, G, margins = self.loss.checked_minorant(self.frame, proof)
+        if self.loss.pulls:
+            P, more = self.loss.together.matrix_with_margins(self.loss.centred.X)
+            G, margins = G - P, margins + more
+        safe = self._least(c - room - gamma(0) * abs(c), -G - np.diag(margins))
+        return Rounded(safe, max(self._least(c, -G) - safe, 0.0))
+
+    def _least(self, c: float, S: Floats) -> float:
+        """Neither a loss nor a penalty is negative."""
+        bound = self.penalty.bound(c, np.diag(np.diag(S)) if self.diagonal else (S + S.T) / 2)
+        return float(bound) if bound > 0 else 0.0

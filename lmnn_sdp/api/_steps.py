@@ -30,6 +30,13 @@ def solve_penalized(
     given = None if warm_start is None else check_map("warm_start", warm_start, d, parts)
 
     def begin() -> Start:
+        start = first()
+        if program.name == "mcml" and name != "lbfgs":  # one solve of the model may take long
+            monitor.offer(start.L)
+            monitor.record()
+        return start
+
+    def first() -> Start:
         if not working_set:
             program.hold_all_pairs()
         if program.loss.at_zero == 0 and program.charge.folded:

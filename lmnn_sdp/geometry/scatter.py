@@ -86,12 +86,12 @@ class Scatter:
         return np.sum(self._in_lanes(total, Z), axis=0)
 
     def matrix_with_margins(self, X: Floats) -> tuple[Floats, Floats]:
-        """`matrix`, and a diagonal D with its error between -D and D."""
+        """`matrix`, and a diagonal D: its error is between -D and D."""
         G = self.matrix(X)
         return G, len(G) * gamma(self.depth(X)) * np.diag(G)
 
     def root(self, Z: Floats, ridge: Floats | float = 0.0) -> Floats:
-        """An upper triangular R with R'R = the matrix + diag(ridge), good in its faintest direction.
+        """An upper triangular R with R'R = the matrix + diag(ridge), good in every direction.
 
         Squaring hides what lies below 1e-8 of the widest direction, so the Gram matrix serves
         only where it is well conditioned. Otherwise the differences themselves are factored.

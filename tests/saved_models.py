@@ -22,10 +22,24 @@ SOLVERS = {
     "POLAResult": "solve_pola",
 }
 ESTIMATORS = ["LMNN", "LMNNClassifier", "MultiMetricLMNN", "KernelLMNN", "MMC", "POLA", "RCA"]
-KINDS = [*SOLVERS, *ESTIMATORS]
 
 _iris = load_iris()
 X, Y, PROBE = _iris.data[::6], _iris.target_names[_iris.target[::6]], _iris.data[1::6]
+WEIGHTS = np.arange(len(X)) % 4 / 2
+TUPLES = np.array([(i, i + 1, (i + 12) % len(X)) for i in range(len(X) - 1) if Y[i] == Y[i + 1]])
+# Results that format 1 could not hold: the function, its second argument and its settings.
+PENALIZED = {
+    "MCMLResult": ("solve_mcml", Y, {"n_neighbors": 2, "sample_weight": WEIGHTS}),
+    "TripletResult": ("solve_triplets", TUPLES, {"penalty": "logdet", "diagonal": True}),
+    "LMNNResult-group": ("solve_lmnn", Y, {"penalty": "group", "sample_weight": WEIGHTS}),
+}
+KINDS = [*SOLVERS, *ESTIMATORS, *PENALIZED]
+
+
+def file_of(kind):
+    """In the first format that could hold it."""
+    first = FOLDER / f"{kind}.v1.npz"
+    return first if first.exists() else FOLDER / f"{kind}.v2.npz"
 
 
 def with_sentinel(value, columns=slice(None)):
@@ -51,6 +65,9 @@ def build(kind):
     if kind in FALSE_PROOFS:
         solve, rows = FALSE_PROOFS[kind]
         return getattr(lmnn_sdp, solve)(rows, Y)
+    if kind in PENALIZED:
+        solve, given, settings = PENALIZED[kind]
+        return getattr(lmnn_sdp, solve)(X, given, **settings)
     if kind in SOLVERS:
         return getattr(lmnn_sdp, SOLVERS[kind])(X, Y)
     return getattr(lmnn_sdp, kind)().fit(X, Y)
@@ -79,5 +96,5 @@ def _write(kind, path):
 
 if __name__ == "__main__":
     for kind in [*KINDS, "command", *FALSE_PROOFS]:
-        if not (path := FOLDER / f"{kind}.v1.npz").exists():
+        if not (path := file_of(kind)).exists():
             _write(kind, path)

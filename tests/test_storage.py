@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from files_support import assert_refused, run
-from saved_models import FOLDER, KINDS, PROBE, X, Y, answers, build, write_training_file
+from saved_models import FOLDER, KINDS, PROBE, X, Y, answers, build, file_of, write_training_file
 from sklearn.base import BaseEstimator, clone
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -55,7 +55,7 @@ def test_every_public_result_and_estimator_is_covered():
     public = [getattr(lmnn_sdp, name) for name in lmnn_sdp.__all__]
     storable = (lmnn_sdp.Result, BaseEstimator)
     names = {x.__name__ for x in public if isinstance(x, type) and issubclass(x, storable)}
-    assert names - {"Result"} == set(KINDS)
+    assert names - {"Result"} == {kind.partition("-")[0] for kind in KINDS}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -86,10 +86,10 @@ def test_a_new_process_gives_identical_answers(models, tmp_path):
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "command"])
-def test_files_of_format_1_still_work(kind, tmp_path):
-    path, training = FOLDER / f"{kind}.v1.npz", tmp_path / "training.csv"
+def test_files_of_every_format_still_work(kind, tmp_path):
+    path, training = file_of(kind), tmp_path / "training.csv"
     model, stored = load(path), np.load(path)
-    assert type(model).__name__ == kind.replace("command", "LMNNClassifier")
+    assert type(model).__name__ == kind.partition("-")[0].replace("command", "LMNNClassifier")
     for name, answer in answers(model).items():
         if name == "predict":
             assert answer.tolist() == stored["expected.predict"].tolist()
@@ -97,6 +97,14 @@ def test_files_of_format_1_still_work(kind, tmp_path):
             np.testing.assert_allclose(answer, stored["expected.transform"], rtol=1e-9, atol=1e-9)
     write_training_file(training)
     assert kind == "RCA" or run("verify", path, training, "--json").json["verified"]
+
+
+def test_a_result_of_format_1_has_no_penalty_and_can_be_saved_again(path):
+    old = load(file_of("LMNNResult"))
+    assert old.penalty is None and old.sample_weight is None and not old.diagonal
+    save(old, path)
+    assert json.loads(str(np.load(path)["header"]))["version"] == 2
+    np.testing.assert_equal(state(load(path)), state(old))
 
 
 @pytest.mark.parametrize(
@@ -172,7 +180,7 @@ DAMAGE = {
         "damaged",
         lambda p: np.savez(p, **dict(np.load(p)) | {"L": np.array([Trap(p.with_name("ran"))])}),
     ),
-    "newer": ("newer format", lambda p: rewrite(p, lambda h: h.update(version=2))),
+    "newer": ("newer format", lambda p: rewrite(p, lambda h: h.update(version=3))),
     "class": ("lacks", lambda p: rewrite(p, lambda h: h["object"].update(estimator="save"))),
     "method": ("damaged", lambda p: rewrite(p, lambda h: h["object"]["fitted"].update(fit=1))),
 }
@@ -203,7 +211,7 @@ WRONG = {
 
 @pytest.mark.parametrize("kind", [*KINDS, "command"])
 def test_no_array_of_the_wrong_axes_or_type_loads(kind, path):
-    arrays = dict(np.load(FOLDER / f"{kind}.v1.npz"))
+    arrays = dict(np.load(file_of(kind)))
     for name, array in arrays.items():
         if name != "header" and not name.startswith("expected"):
             for how in WRONG if array.dtype.kind in "fi" else ["axis more", "axis less"]:
@@ -242,10 +250,16 @@ def test_no_array_of_the_wrong_axes_or_type_loads(kind, path):
         ("KernelLMNN", "result_.landmarks", lambda x: x[:, :3], "landmarks"),
         ("MMCResult", "dual", lambda x: x[:, :3], "dual"),
         ("command", "training.rows", longer, "training.rows"),
+        ("MCMLResult", "dual", lambda x: x[:, :3], "dual"),
+        ("MCMLResult", "sample_weight", longer, "sample_weight"),
+        ("MCMLResult", "penalty.prior", longer, "prior has the shape"),
+        ("TripletResult", "tuples", longer, "dual"),
+        ("TripletResult", "tuples", lambda x: x + 0.5, "integers"),
+        ("LMNNResult-group", "penalty.multiplier", longer, "multiplier has the shape"),
     ],
 )
 def test_arrays_that_do_not_fit_together_are_named(kind, name, change, cause, path):
-    arrays = dict(np.load(FOLDER / f"{kind}.v1.npz"))
+    arrays = dict(np.load(file_of(kind)))
     np.savez(path, **arrays | {name: change(arrays[name])})
     with pytest.raises(ValueError, match=f"damaged.*{cause}"):
         load(path)
@@ -256,6 +270,11 @@ def test_arrays_that_do_not_fit_together_are_named(kind, name, change, cause, pa
     [
         (lambda h: h["object"]["fields"].update(L=[[1.0]]), "L is a list, not an array"),
         (lambda h: h["object"]["fields"].update(mu="half"), "mu is a str, not a number"),
+        (lambda h: h["object"]["fields"]["penalty"].update(penalty="os"), "penalty 'os'.*lacks"),
+        (
+            lambda h: h["object"]["fields"]["penalty"]["fields"].update(weight="1"),
+            "weight is a str",
+        ),
         (lambda h: h.update(object=3), "neither a result nor an estimator"),
     ],
 )

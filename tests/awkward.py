@@ -1,8 +1,9 @@
 """Seeded awkward problems for every program, and a judge of their answers.
 
-    python tests/awkward.py 10000 outcomes.jsonl
+    python tests/awkward.py 10000 outcomes.jsonl [penalized]
 
-judges that many, adds each outcome to the file, and skips the seeds that it already holds.
+judges that many, adds each outcome to the file, and skips the seeds that it already holds. With
+the last word, the problems are those of the three losses under each penalty.
 """
 
 import json
@@ -15,19 +16,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import exact
+import exact_penalized
 import numpy as np
 
 import lmnn_sdp
 from lmnn_sdp.cli import _audit
+from lmnn_sdp.core import registry
 
 PROGRAMS = ["lmnn", "multi-metric", "mmc", "lmnn", "kernel", "pola"]
-SOLVE = {
-    "lmnn": "solve_lmnn",
-    "multi-metric": "solve_multi_metric_lmnn",
-    "kernel": "solve_kernel_lmnn",
-    "mmc": "solve_mmc",
-    "pola": "solve_pola",
-}
+# Seeds from this one on give one of these losses, with any penalty.
+PENALIZED, LOSSES = 1_200_000, ["lmnn", "mcml", "triplets"]
 
 
 def sentinel(X, y, random):
@@ -96,7 +94,8 @@ class Case(NamedTuple):
 
 
 def generate(seed):
-    random, program = np.random.default_rng(seed), PROGRAMS[seed % len(PROGRAMS)]
+    random, programs = np.random.default_rng(seed), PROGRAMS if seed < PENALIZED else LOSSES
+    program = programs[seed % len(programs)]
     n, d, classes = random.integers(12, 40), random.integers(1, 5), random.integers(2, 4)
     if program == "kernel":
         n = random.integers(10, 18)
@@ -111,6 +110,9 @@ def generate(seed):
     def pick(*values):
         return values[random.integers(len(values))]
 
+    names = [fault.__name__ for fault in faults]
+    if seed >= PENALIZED:
+        return Case(program, X, *penalized(program, X, y, random, pick), names)
     settings = {"regularization": pick(0, 0, 0, 1e-6, 0.1)}
     if program == "pola":
         settings = {"C": pick(0.01, 1, 1, 100)}
@@ -132,7 +134,34 @@ def generate(seed):
     if random.random() < 0.1:
         own = {"mmc": "power", "pola": "online"}.get(program, "subgradient")
         settings |= {"solver": pick("clarabel", "scs", own), "max_iter": 10, "max_time": 2}
-    return Case(program, X, y, settings, [fault.__name__ for fault in faults])
+    return Case(program, X, y, settings, names)
+
+
+def penalized(program, X, y, random, pick):
+    """The labels or the tuples, and the settings."""
+    (n, d), penalty = X.shape, pick("trace", "frobenius", "logdet", "group")
+    settings = {"penalty": penalty, "diagonal": pick(False, False, True)}
+    settings["regularization"] = pick(1, 1, 1, 1e-4, 0.03, 100)
+    if program == "triplets":
+        tuples = random.integers(n, size=(pick(8, 300), 4))
+        tuples = tuples[:, : pick(3, 3, 4)]
+        right = (y[tuples[:, 0]] == y[tuples[:, 1]]) & (y[tuples[:, 0]] != y[tuples[:, -1]])
+        y = tuples[right | (np.arange(len(tuples)) < pick(1, 5))]
+    elif program == "mcml":
+        settings["n_neighbors"] = pick(None, None, 1, 3)
+    else:
+        settings |= {"n_neighbors": pick(1, 3), "mu": pick(0.5, 0.5, 0.5, 0.1, 0.9999)}
+    if random.random() < 0.3:
+        weights = 10 ** random.uniform(-2, 2, len(y)) * (random.random(len(y)) < 0.8)
+        settings["weights" if program == "triplets" else "sample_weight"] = np.r_[1, weights[1:]]
+    if penalty in ("frobenius", "logdet") and random.random() < 0.4:
+        rank = 2 * d if penalty == "logdet" else pick(0, 1, d)
+        L = random.normal(size=(rank, d)) / np.where(X.std(axis=0) > 1e-15, X.std(axis=0), 1)
+        settings["prior"] = L.T @ L * (np.eye(d) if settings["diagonal"] else 1)
+    if random.random() < 0.1:
+        own = "lbfgs" if program == "mcml" else pick("alm", "interior-point")
+        settings |= {"solver": pick("clarabel", "scs", own), "max_iter": 10, "max_time": 2}
+    return y, settings
 
 
 def all_pairs(y):
@@ -145,7 +174,7 @@ def solve(program, X, y, settings):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         warnings.simplefilter("error", RuntimeWarning)
-        return getattr(lmnn_sdp, SOLVE[program])(
+        return getattr(lmnn_sdp, registry.PROGRAMS[program].function)(
             X, None if "similar" in settings else y, **settings
         )
 
@@ -184,8 +213,29 @@ def blur_of(X, result):
     return 0.0
 
 
+def common_untruths(X, y, result):
+    if (result.status == "optimal") != (result.gap <= result.tol):
+        yield "the status does not follow from the gap"
+    if fault := _audit._false_claim(result, *_audit._second_opinion(result, X, y)):
+        yield f"verify says that {fault}"
+
+
+def penalized_untruths(case, result):
+    X, y = case.X, None if case.program == "triplets" else case.y
+    if result.objective < (objective := exact_penalized.objective(X, y, result)):
+        yield f"the objective is {float(objective)}"
+    if result.lower_bound > objective:
+        yield f"a metric scores {float(objective)}"
+    if not exact_penalized.proves(X, y, result, result.lower_bound):
+        yield "the dual does not prove the bound"
+    yield from common_untruths(X, y, result)
+
+
 def untruths(case, result):
     program, X, y, settings, _ = case
+    if "penalty" in settings:
+        yield from penalized_untruths(case, result)
+        return
     listed = {name: settings[name] for name in ("similar", "dissimilar") if name in settings}
     pairs, bound = tuple(listed.values()) or all_pairs(y), result.lower_bound
     if program == "kernel":
@@ -195,10 +245,7 @@ def untruths(case, result):
 
     if result.objective < (objective := score(X, data, result)):
         yield f"the objective is {float(objective)}"
-    if (result.status == "optimal") != (result.gap <= result.tol):
-        yield "the status does not follow from the gap"
-    if fault := _audit._false_claim(result, *_audit._second_opinion(result, X, y)):
-        yield f"verify says that {fault}"
+    yield from common_untruths(X, y, result)
     if program == "pola":
         if bound > max(exact.pola_bound(X, pairs, result), 0):
             yield "the weights do not prove the bound"
@@ -241,11 +288,11 @@ def judge(seed):
     return row | {"outcome": "false" if untrue else str(result.status), "detail": detail}
 
 
-def main(count, path):
+def main(count, path, first):
     from joblib import Parallel, delayed
 
     rows = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
-    seeds = sorted(set(range(count)) - {row["seed"] for row in rows})
+    seeds = sorted(set(range(first, first + count)) - {row["seed"] for row in rows})
     with path.open("a") as file:
         for row in Parallel(-1, return_as="generator")(map(delayed(judge), seeds)):
             rows.append(row)
@@ -257,4 +304,4 @@ def main(count, path):
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]), Path(sys.argv[2])))
+    sys.exit(main(int(sys.argv[1]), Path(sys.argv[2]), PENALIZED * ("penalized" in sys.argv[3:])))

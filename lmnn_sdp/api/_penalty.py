@@ -7,8 +7,9 @@ import numpy as np
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_flag, check_integer, check_real
-from lmnn_sdp.core.protocols import Loss
+from lmnn_sdp.core.protocols import Loss, Penalty
 from lmnn_sdp.core.registry import PENALTIES, penalty_class
+from lmnn_sdp.geometry.frame import check_frame_memory
 from lmnn_sdp.programs.charge import Charge
 
 # At regularization=1, a change of M by its own size costs about this much for each pair that the
@@ -57,15 +58,16 @@ class PenaltyChoice:
         return check_integer("n_components", n_components, 1, self.d)
 
     def charge(self, loss: Loss, rank: int | None = None) -> Charge:
-        if self.kind is not None and self.regularization == 0:
-            raise ValueError(
-                "regularization must be above 0: without a penalty this loss may have no optimum."
-            )
+        if (self.regularization if self.kind else self.penalty.weight) == 0:
+            name = "regularization" if self.kind else "penalty.weight"
+            raise ValueError(f"{name} must be above 0: without a penalty there may be no optimum.")
         if not loss.size > 0:
             raise ValueError("Every term of the loss has weight 0, so there is nothing to learn.")
-        unit = 0.0 if self.prior is None else float(np.linalg.norm(self.prior) / np.sqrt(self.d))
-        start = self.prior if unit else None
-        if start is None:
+        check_frame_memory("A penalized program", len(loss.centred), self.d, self.d)
+        if self.prior is not None and self.prior.any():
+            # Squaring the entries could overflow or underflow.
+            start, unit = self.prior, float(np.hypot.reduce(self.prior.ravel()) / np.sqrt(self.d))
+        else:
             spread = 2 * float(loss.centred.values.var(axis=0).sum()) or 1.0
             unit = max(loss.best_multiple(), LEAST_SPREAD / spread)
             start = unit * np.eye(self.d)
@@ -76,7 +78,11 @@ class PenaltyChoice:
                     strength, unit, start if self.prior is None else self.prior
                 )
             if not 1e-280 < penalty.weight < 1e280:
-                raise ValueError("The penalty's weight is too extreme for float64. Rescale X.")
+                raise ValueError(
+                    "The penalty's weight is too extreme for float64. Rescale X, or the prior."
+                )
+        else:
+            _check_formulas(penalty, 2 * start)
         charge = Charge(loss, penalty, start, self.diagonal, NEGLIGIBLE * self.tol)
         if charge.full_rank and (rank or self.d) < self.d:
             raise ValueError(
@@ -87,7 +93,8 @@ class PenaltyChoice:
 
     def _checked_prior(self, prior: Any) -> Floats:
         try:
-            prior = np.array(getattr(prior, "M", prior), np.float64)
+            prior = np.asarray(getattr(prior, "M", prior))
+            prior = prior.astype(np.float64, casting="same_kind")
         except (TypeError, ValueError) as error:
             raise ValueError(f"prior must be a matrix of real numbers: {error}") from None
         if prior.shape != (self.d, self.d):
@@ -106,3 +113,13 @@ class PenaltyChoice:
         if self.diagonal and np.count_nonzero(prior - np.diag(np.diag(prior))):
             raise ValueError("With diagonal=True, the prior must be diagonal too.")
         return (prior + prior.T) / 2
+
+
+def _check_formulas(penalty: Penalty, M: Floats) -> None:
+    """A slip in a user's formulas would otherwise surface deep inside a solver."""
+    if not 0 <= (value := penalty.value(M)) < np.inf:
+        raise ValueError(
+            f"The penalty's value must be finite and not negative at twice the prior, not {value}."
+        )
+    if np.shape(gradient := penalty.gradient(M)) != M.shape or not np.isfinite(gradient).all():
+        raise ValueError(f"The penalty's gradient must be a finite array of shape {M.shape}.")

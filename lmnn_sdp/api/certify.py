@@ -65,8 +65,7 @@ def certify(
         answer = program.check(Primal(maps), None, np.inf)
     objective, fields = answer.objective.value, answer.fields
     if dual is not None:
-        listed = dual if isinstance(dual, tuple | list) else (dual.triplets, dual.weights)
-        triplets, weights = _checked_dual(*listed)
+        triplets, weights = _checked_dual(dual)
         bound = program.lower_bound((triplets, weights))
         caps = program.loss.caps[program.loss.rows.places[triplets[:, 0]]]
         fields["dual"] = TripletDual(triplets, weights.clip(0, caps))
@@ -136,8 +135,12 @@ def find_impostors(
     return np.column_stack([i, chosen[i, slots], l])[np.lexsort((l, slots, i))]
 
 
-def _checked_dual(triplets: Any, weights: Any) -> tuple[Ints, np.ndarray]:
-    triplets, weights = np.array(triplets), np.array(weights, np.float64)
+def _checked_dual(dual: Any) -> tuple[Ints, np.ndarray]:
+    try:
+        triplets, weights = (dual.triplets, dual.weights) if hasattr(dual, "triplets") else dual
+        triplets, weights = np.array(triplets), np.array(weights, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError("dual must be (triplets, weights), or an LMNN result's dual.") from None
     if triplets.size == weights.size == 0:
         return np.zeros((0, 3), int), np.zeros(0)
     if weights.ndim != 1 or triplets.shape != (len(weights), 3) or triplets.dtype.kind not in "iu":

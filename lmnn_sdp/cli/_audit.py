@@ -31,6 +31,11 @@ class Finding(NamedTuple):
 
 
 def audit(model: Model, data: Data) -> Finding:
+    penalty = getattr(model.result, "penalty", None)
+    if penalty is not None and not hasattr(penalty, "bound"):
+        raise ValueError(
+            f"Nothing can be verified: a file cannot hold the formulas of penalty {penalty.name!r}."
+        )
     if difference := _data_difference(model, data):
         return Finding(f"the data differ: {difference}.")
     rows: Any = model.training.rows if model.training else slice(None)
@@ -76,8 +81,9 @@ def _second_opinion(result: Any, X: Floats, y: Any) -> tuple[float, float, float
     for name, listed in pairs.items():
         if listed is not None:
             check_pairs(name, listed, len(X))
-    objective, bound = load("verify", entry_of(result).module).recheck(result, X, codes)
-    return objective, bound, rounding(result.L, X)
+    module = load("verify", entry_of(result).module)
+    objective, bound = module.recheck(result, X, codes)
+    return objective, bound, rounding(result.L, X, getattr(module, "EXPANDED", False))
 
 
 def _false_claim(result: Any, objective: float, bound: float, rounding: float) -> str | None:

@@ -16,6 +16,9 @@ from .checks import check_map, check_weights
 from .numerics import Image, strips
 from .penalties import penalized
 
+# The solver takes all its distances from products of rows, and allows for their rounding.
+EXPANDED = True
+
 
 def recheck(result: Any, X: Floats, codes: Ints) -> tuple[float, float]:
     """The objective, and the bound from the softmax q under the map `result.dual`."""

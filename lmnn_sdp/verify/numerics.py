@@ -19,14 +19,17 @@ Pairs = tuple[Ints, Ints]
 Root = Callable[[Floats | None], Iterable[Floats]]
 
 
-def rounding(L: Floats, X: Floats) -> float:
-    """The share of the objective that a solver working in float64 may have had to allow for."""
+def rounding(L: Floats, X: Floats, expanded: bool = False) -> float:
+    """The share of the objective that a solver working in float64 may have had to allow for.
+
+    Distances that are `expanded` into products of rows err by the square of a row's size.
+    """
     centred, worst = X - central_row(X), 0.0
     for A in np.array(L, float, ndmin=3):
         norms = squares(centred @ A.T)
         typical = min(np.median(norms[norms > 0]), 1.0) if (norms > 0).any() else 1.0
         worst = max(worst, squares(np.abs(centred) @ np.abs(A.T)).max() / typical)
-    return 1000 * EPS * float(np.sqrt(worst))
+    return 1000 * EPS * float(worst if expanded else np.sqrt(worst))
 
 
 def listed_root(X: Floats, a: Ints, b: Ints, weights: Floats | None = None) -> Root:

@@ -1,0 +1,73 @@
+"""The code in docs/architecture.md and docs/penalties.md, run as it stands there."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from penalized_support import LOSSES, assert_optimal, assert_same_optimum, solve
+
+import lmnn_sdp.penalties
+from lmnn_sdp import load, save, solve_lmnn, solve_mcml
+from lmnn_sdp.core.registry import PENALTIES
+
+
+def blocks(page):
+    text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
+def run(*codes):
+    names = {"__name__": __name__}
+    for code in codes:
+        exec(code, names)
+    return names
+
+
+PENALTY, BY_OBJECT, REGISTRY_LINE, BY_NAME, SOLVER = blocks("architecture.md")
+
+
+def test_the_worked_penalty_as_an_object():
+    page = run(PENALTY, BY_OBJECT)
+    assert_optimal("lmnn", page["by_object"], page["X"], page["y"])
+    for loss in LOSSES:
+        for settings in {}, {"diagonal": True}, {"solver": "clarabel"}:
+            assert_optimal(loss, solve(loss, penalty=page["Squared"](0.5), **settings))
+
+
+def test_one_file_and_one_line_give_the_worked_penalty_a_name(tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match="penalty must be one of"):
+        run(PENALTY, BY_OBJECT, BY_NAME)
+    file = Path(PENALTY.split()[1])
+    (tmp_path / file.name).write_text(PENALTY)
+    monkeypatch.setattr(
+        lmnn_sdp.penalties, "__path__", [*lmnn_sdp.penalties.__path__, str(tmp_path)]
+    )
+    monkeypatch.setitem(PENALTIES, *eval(f"{{{REGISTRY_LINE}}}").popitem())
+    try:
+        page = run(PENALTY, BY_OBJECT, BY_NAME)
+        save(page["by_name"], tmp_path / "model.npz")
+        assert_optimal("mcml", load(tmp_path / "model.npz"), page["X"], page["y"])
+        for loss in LOSSES:
+            assert_optimal(loss, solve(loss, penalty=file.stem))
+    finally:
+        sys.modules.pop(f"lmnn_sdp.penalties.{file.stem}", None)
+
+
+def test_the_worked_solver():
+    page = run(PENALTY, BY_OBJECT, SOLVER)
+    X, y, result = page["X"], page["y"], page["projected"]
+    assert result.solver == "projected"
+    assert_optimal("mcml", result, X, y)
+    assert_same_optimum(result, solve_mcml(X, y))
+    with pytest.raises(ValueError, match="does not support this program: it needs the softmax"):
+        solve_lmnn(X, y, solver=page["Projected"]())
+
+
+def test_the_examples_of_penalties():
+    page = run(*blocks("penalties.md"))
+    results = [page["sparse"], page["soft"], page["adjusted"], *page["path"]]
+    assert {result.status for result in results} == {"optimal"}
+    assert page["kept"].tolist() == list(range(13)) and page["judged"].status == "unproved"
+    value = page["model"].problem().solve(solver="CLARABEL")
+    assert value == pytest.approx(page["path"][1].objective, rel=1e-3)

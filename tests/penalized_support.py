@@ -10,6 +10,8 @@ from lmnn_sdp.core.registry import PROGRAMS, load
 
 LOSSES = ["lmnn", "mcml", "triplets"]
 PENALTIES = ["trace", "frobenius", "logdet", "group"]
+# For slow tests: every loss twice, and every penalty at least once.
+SOME_PROGRAMS = list(zip(2 * LOSSES, [*PENALTIES, "logdet", "frobenius"], strict=True))
 
 X, y = blobs(21)
 _rows = np.random.default_rng(0).integers(len(X), size=(300, 4))

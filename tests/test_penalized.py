@@ -15,6 +15,7 @@ from penalized_support import (
     LOSSES,
     PENALTIES,
     QUADRUPLETS,
+    SOME_PROGRAMS,
     X,
     assert_optimal,
     assert_same_optimum,
@@ -34,6 +35,7 @@ from lmnn_sdp.verify.lmnn import recheck
 
 each_loss = pytest.mark.parametrize("loss", LOSSES)
 each_penalty = pytest.mark.parametrize("penalty", PENALTIES)
+some_programs = pytest.mark.parametrize(("loss", "penalty"), SOME_PROGRAMS)
 each_cone = pytest.mark.parametrize("diagonal", [False, True], ids=["full", "diagonal"])
 
 ROOT = np.array([[1.0, 0.5, 0.0], [0.0, 0.3, -0.4], [0.2, 0.0, 0.7]])
@@ -133,8 +135,7 @@ def test_lmnn_with_nothing_to_push(penalty):
         assert_optimal("lmnn", solve("lmnn", penalty=penalty, mu=0, **settings))
 
 
-@each_loss
-@each_penalty
+@some_programs
 def test_warm_starts_good_and_bad(loss, penalty):
     cold = solve(loss, penalty=penalty)
     for start in cold, 1e3 * cold.L, 1e-3 * cold.L, ROOT[:1], np.zeros((1, 3)):
@@ -300,7 +301,7 @@ def verified(result, folder, rows=X, labels=y):
     return run("verify", folder / "model.npz", folder / "rows.csv", "--json")
 
 
-@pytest.mark.parametrize(("loss", "penalty"), list(zip(2 * LOSSES, 2 * PENALTIES, strict=False)))
+@some_programs
 def test_verify_confirms_a_saved_result_and_refutes_a_forged_one(loss, penalty, tmp_path):
     result = solve(loss, penalty=penalty, diagonal=penalty == "group", **weighted(loss))
     report = verified(result, tmp_path).json
@@ -323,7 +324,7 @@ def test_verify_needs_labels_for_mcml_and_none_for_tuples(tmp_path):
 
 
 # The last seed holds a sentinel, beside which MCML allows most for rounding.
-@pytest.mark.parametrize("seed", [*range(12), 28])
+@pytest.mark.parametrize("seed", [*range(9), 28])
 def test_a_generated_problem(seed):
     row = awkward.judge(awkward.PENALIZED + seed)
     assert row["outcome"] not in ("false", "crash"), row

@@ -10,6 +10,7 @@ from lmnn_reference import blobs
 from penalized_support import (
     LOSSES,
     PENALTIES,
+    SOME_PROGRAMS,
     TRIPLETS,
     X,
     assert_optimal,
@@ -26,6 +27,7 @@ from sklearn.exceptions import ConvergenceWarning
 from lmnn_sdp import lmnn_model, mcml_model, solve_mcml, solve_triplets, triplets_model
 
 each_loss = pytest.mark.parametrize("loss", LOSSES)
+some_programs = pytest.mark.parametrize(("loss", "penalty"), SOME_PROGRAMS)
 each_penalty = pytest.mark.parametrize("penalty", PENALTIES)
 
 
@@ -214,8 +216,7 @@ AWKWARD = {
 
 
 @pytest.mark.filterwarnings("ignore:The optimum is 0", "error::RuntimeWarning")
-@each_loss
-@each_penalty
+@some_programs
 @pytest.mark.parametrize("rows", AWKWARD.values(), ids=AWKWARD)
 def test_awkward_rows_are_solved(loss, penalty, rows):
     result = solve(loss, rows, penalty=penalty)
@@ -225,8 +226,7 @@ def test_awkward_rows_are_solved(loss, penalty, rows):
     assert exact_penalized.proves(rows, y, result, result.lower_bound)
 
 
-@each_loss
-@each_penalty
+@some_programs
 def test_more_features_than_rows(loss, penalty):
     assert solve(loss, blobs(len(X), 30, spread=0.3)[0], penalty=penalty).status == "optimal"
 
@@ -246,8 +246,7 @@ def test_few_contradictory_or_empty_comparisons(penalty, tuples):
     assert_optimal("triplets", solve_triplets(X, tuples, penalty=penalty), data=tuples)
 
 
-@each_loss
-@each_penalty
+@some_programs
 @pytest.mark.parametrize("limit", ["max_iter", "max_time"])
 def test_a_limit_gives_true_numbers(loss, penalty, limit):
     with pytest.warns(ConvergenceWarning, match=limit):

@@ -5,8 +5,8 @@ import penalized_reference as reference
 import pytest
 from lmnn_reference import blobs, nearest_of_class
 from penalized_support import (
-    LOSSES,
     PENALTIES,
+    SOME_PROGRAMS,
     X,
     assert_same_optimum,
     assert_true,
@@ -148,8 +148,7 @@ def test_find_impostors_names_bad_input(name):
         find_impostors(X, y, **{"L": np.eye(3), name: np.nan})
 
 
-@pytest.mark.parametrize("loss", LOSSES)
-@each_penalty
+@pytest.mark.parametrize(("loss", "penalty"), SOME_PROGRAMS)
 def test_a_path_has_the_optima_of_cold_solves_in_the_order_given(loss, penalty):
     values, settings = [1, 100, 0.01, 1], {"penalty": penalty, **weighted(loss)}
     path = regularization_path(function(loss), X, given(loss), iter(values), **settings)

@@ -70,7 +70,6 @@ def certify(
         caps = program.loss.caps[program.loss.rows.places[triplets[:, 0]]]
         fields["dual"] = TripletDual(triplets, weights.clip(0, caps))
     else:
-        # A tighter solve leaves nearly all of `tol` to the answer that is being judged.
         settings |= {"targets": fields["targets"], "warm_start": maps[0]}
         best = solve_lmnn(X, y, tol=tol, **settings)
         if (
@@ -78,6 +77,7 @@ def certify(
             < tol
             < _relative_gap(objective, best.lower_bound)
         ):
+            # A tighter solve leaves nearly all of `tol` to the answer that is being judged.
             best = solve_lmnn(X, y, tol=tol / 30, **settings | {"warm_start": best})
         bound = best.lower_bound
         fields |= {"dual": best.dual, "penalty": best.penalty}
@@ -86,8 +86,13 @@ def certify(
     status = Status.OPTIMAL if gap <= tol else Status.UNPROVED
     return LMNNResult(
         **fields,
-        **{"objective": objective, "lower_bound": bound, "status": status, "solver": "certify"},
-        **{"tol": tol, "time": record.time, "history": (record,)},
+        objective=objective,
+        lower_bound=bound,
+        status=status,
+        solver="certify",
+        tol=tol,
+        time=record.time,
+        history=(record,),
     )
 
 
@@ -127,11 +132,11 @@ def find_impostors(
     L = check_map("L", L, data.X.shape[1])
     with data.rows(None) as rows:
         chosen, Z = data.targets(rows), Centred(data.X).times(L.T)
-    (i, slots), perimeters = np.nonzero(chosen >= 0), np.full(chosen.shape, -np.inf)
-    perimeters[i, slots] = margin + pair_distances(Z, Z, i, chosen[i, slots])
-    i, l, distances = pairs_within(Z, Z, perimeters.max(axis=1), data.codes, data.codes)
-    pairs, slots = np.nonzero(distances[:, None] < perimeters[i])
-    i, l = i[pairs], l[pairs]
+    given, perimeters = chosen >= 0, np.full(chosen.shape, -np.inf)
+    perimeters[given] = margin + pair_distances(Z, Z, given.nonzero()[0], chosen[given])
+    anchors, impostors, D = pairs_within(Z, Z, perimeters.max(axis=1), data.codes, data.codes)
+    pairs, slots = np.nonzero(D[:, None] < perimeters[anchors])
+    i, l = anchors[pairs], impostors[pairs]
     return np.column_stack([i, chosen[i, slots], l])[np.lexsort((l, slots, i))]
 
 

@@ -126,7 +126,7 @@ class _Multipliers:
         elif not (self._sharpened or loss.crowded) and (weight := loss.total_weight()) > 0:
             caps = np.sum(loss.set.limits * np.count_nonzero(loss.weights) / len(loss.set.limits))
             self.smoothing = min(max(SOFTEN * caps / weight, SMOOTHING), SOFTEST)
-        loss.smoothing = self.smoothing
+        loss.widths = self.smoothing * loss.softness
 
 
 def _descend(

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from lmnn_sdp._threads import parallel_map
-from lmnn_sdp._types import Floats
+from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.linalg import squared_norms
 
 from .smoothed import SmoothedLoss
@@ -56,27 +56,36 @@ class Curvature:
 
 
 def estimate_curvature(loss: SmoothedLoss, L: Floats) -> list[Curvature]:
-    """For each part, at the last point, which is L."""
+    """For each part, at the last point, which is L. Large terms are sampled more often."""
     pairs, weights, bend = loss.set, loss.weights, loss.charge.bend(L)
     points, size = pairs.points, SAMPLE + SAMPLE_PER_WIDTH * pairs.points.width
     corner = np.flatnonzero((weights > 0) & (weights < pairs.limits.astype(weights.dtype)))
-    step = 1 + len(corner) // (4 * size * len(points.blocks))
-    pair, slot = np.divmod(corner[::step], loss.weights.shape[1])
-    rows = pairs.anchors[pair]
+    rows = pairs.anchors.take(corner // weights.shape[1])
+    stiffness, sizes = pairs.caps * loss.strides / loss.widths, pairs.sizes
+    chosen, copies = _drawn((stiffness * sizes).take(rows), size * len(points.blocks))
+    (pair, slot), rows = np.divmod(corner[chosen], weights.shape[1]), rows[chosen]
     far, near = np.stack([end[pair] for end in pairs.far]), pairs.near[:, rows, slot]
     far_parts, near_parts = points.part_of(far[1]), points.part_of(near[1])
-    stiffness = pairs.caps[rows] * loss.strides[rows] / loss.smoothing
-    X = points.of_type(weights.dtype)[:, : points.width]
+    X, scales = points.of_type(weights.dtype)[:, : points.width], (copies * stiffness[rows]) ** 0.25
 
     def of_part(part: int) -> Curvature:
         own = np.flatnonzero((far_parts == part) | (near_parts == part))
-        further = 1 + len(own) // size
-        own = own[::further]
-        scale = (step * further * stiffness[own]) ** 0.25
         f, n = (
-            (X[a[own]] - X[b[own]]) * (scale * (parts[own] == part)).astype(X.dtype)[:, None]
+            (X[a[own]] - X[b[own]]) * (scales[own] * (parts[own] == part)).astype(X.dtype)[:, None]
             for (a, b), parts in ((far, far_parts), (near, near_parts))
         )
         return Curvature.of(f, n, bend)
 
     return parallel_map(of_part, range(len(points.blocks)))
+
+
+def _drawn(sizes: Floats, count: int) -> tuple[Ints, Floats]:
+    """About `count` items, evenly along their running total, and how many each stands for."""
+    if len(sizes) <= count:
+        return np.arange(len(sizes)), np.ones(len(sizes))
+    step = sizes.sum() / count
+    for _ in range(3):  # an item that is sure to be drawn takes only one place
+        step = np.minimum(sizes, step).sum() / count
+    chances = np.minimum(sizes / step, 1)
+    chosen = np.flatnonzero(np.diff(np.cumsum(chances).astype(np.int64), prepend=0))
+    return chosen, 1 / chances[chosen]

@@ -52,7 +52,7 @@ class Factor:
         """`damping` caps the step in directions that look flat. A `rank` of 0 is free to change."""
         parts = range(len(L))
         axes = parallel_map(lambda c: _axes(L[c], S[c], curvature[c], drop), parts)
-        rank = rank or (max(a.wanted for a in axes) // LANES + 1) * LANES
+        rank = rank or _rank(axes)
         scaled = parallel_map(lambda c: _scaling(axes[c], rank, curvature[c], damping), parts)
         dtype = curvature[0].p.dtype
         self.L, self._basis, self._inverse = (
@@ -104,6 +104,10 @@ def trimmed(charge: Charge, L: Floats, S: Floats, curvature: list[Curvature]) ->
         return L * (30 * DROP * stiffness * np.diag(L[0]) ** 2 > np.diag(S[0]))
     kept = [_lasting_rows(*args, 30 * DROP) for args in zip(L, S, curvature, strict=True)]
     return stack_maps([np.sqrt(sizes[:, None]) * axes for axes, sizes, _ in kept])
+
+
+def _rank(axes: list[_Axes]) -> int:
+    return (max(own.wanted for own in axes) // LANES + 1) * LANES
 
 
 def _axes(L: Floats, S: Floats, curvature: Curvature, drop: float) -> _Axes:

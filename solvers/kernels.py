@@ -16,7 +16,7 @@ def smoothed_hinge(
     far_b: Ints,
     strides: Ints,
     centres: Floats,
-    smoothing: float,
+    widths: Floats,
     caps: Floats,
     first: int,
     last: int,
@@ -38,7 +38,7 @@ def smoothed_hinge(
             a, b = near[0, row, slot], near[1, row, slot]
             scratch[0, slot] = 1 + squared_distance(Z, a, Z, b) if a >= 0 else -1e20
             scratch[1, slot] = 0
-        top, slope = number(caps[row]), number(caps[row] / smoothing)
+        top, slope = number(caps[row]), number(caps[row] / widths[row])
         half_width = number(0.5) / slope
         copies, row_total, row_hinge = number(strides[row]), 0.0, 0.0
         for pair in range(starts[row], starts[row + 1]):

@@ -25,7 +25,8 @@ class SmoothedLoss:
     def __init__(self, charge: Charge, survey: Survey, centres: Floats, L: Floats) -> None:
         """`L` is the point of the survey; `centres` set the precision of the arithmetic."""
         self.charge, self.set, self.strides = charge, survey.working_set, survey.strides
-        self.smoothing, self.crowded = survey.smoothing, survey.crowded
+        self.softness, self.crowded = survey.softness, survey.crowded
+        self.widths = survey.smoothing * survey.softness
         self.centres, self.weights = centres, np.empty_like(centres)
         self.push = np.inf
         self._copies = self._correction = None
@@ -75,7 +76,7 @@ class SmoothedLoss:
             value, hinge = kernels.smoothed_hinge(
                 *(Z, pairs.near, pairs.starts, *pairs.far, self.strides, self.centres),
                 *(
-                    self.smoothing,
+                    self.widths,
                     pairs.caps,
                     edges[lane],
                     edges[lane + 1],
@@ -94,7 +95,7 @@ class SmoothedLoss:
     def _plain(self, Z: Floats) -> tuple[float, float, Floats]:
         slacks = np.maximum(self.set.slacks(Z), -1e20)
         limits = self.set.limits
-        sigma = limits / self.smoothing
+        sigma = limits / self.widths.take(self.set.anchors)[:, None]
         weights = np.clip(self.centres + sigma * slacks, 0, limits, out=self.weights)
         values = weights * slacks - (weights - self.centres) ** 2 / (2 * sigma)
         hinges = limits * slacks.clip(0)

@@ -18,7 +18,7 @@ from lmnn_sdp.geometry.layout import padded, worth_compiling
 from lmnn_sdp.geometry.rounding import Centred, Rounded, gamma
 from lmnn_sdp.geometry.scatter import Scatter
 
-from .hinge import HingeLoss, Survey, Weights, joined, least_multiple
+from .hinge import HingeLoss, Survey, Weights, joined, least_multiple, softness_of
 from .working_set import PairList, WorkingSet
 
 # Passes over the comparisons that a solve makes at least: they repay loading the compiled kernels.
@@ -84,7 +84,7 @@ class Comparisons(HingeLoss):
         pairs = PairList(len(near), [(kept, np.zeros_like(kept))], self.compiled)
         return Survey(
             *(maps, float(self.caps @ np.maximum(1 + near - far, 0)), counts),
-            *(len(kept) / len(self.centred), strides, smoothing),
+            *(len(kept) / len(self.centred), strides, smoothing, softness_of(1 + near)),
             self.working_set(frame, joined(pairs, also, strides)),
         )
 

@@ -33,7 +33,8 @@ class Survey:
     """The outcome of a pass over all terms at `maps`, which are in the units of X.
 
     Each anchor has `counts` pairs within reach, of which the working set holds one in `strides`.
-    `per_row` is their mean for a row of X. `found` is for the last check.
+    `per_row` is their mean for a row of X. `found` is for the last check. An anchor's corners
+    are rounded over `smoothing` times its `softness`.
     """
 
     maps: Floats
@@ -42,6 +43,7 @@ class Survey:
     per_row: float
     strides: Ints
     smoothing: float
+    softness: Floats
     working_set: WorkingSet
     crowd: Crowd | None = None
     found: Any = None
@@ -92,6 +94,17 @@ class HingeLoss:
         if survey.crowd:
             weight, G = weight + survey.crowd.weight, G + survey.crowd.gram
         return weight, G, dual._replace(values=weights)
+
+
+def softness_of(margins: Floats) -> Floats:
+    """Each anchor's margin in units of a typical one, if it is larger.
+
+    An anchor with a distant target has huge terms. With the usual corner they would be as many
+    sharp kinks, and the bound would jump with each of their weights.
+    """
+    sample = margins[:: 1 + len(margins) // 5_000]
+    typical = np.median(sample[sample > 0]) if (sample > 0).any() else 1.0
+    return np.maximum(margins / typical, 1)
 
 
 def least_multiple(leads: Floats, caps: Floats, price: float) -> float:

@@ -137,6 +137,7 @@ class LMNNLoss(HingeLoss):
             *(
                 query.strides,
                 smoothing,
+                query.widths / smoothing,
                 self.working_set(frame, joined(pairs, also, query.strides)),
             ),
             *(crowd, Found(query, tally.hinge, tally.counts, listed)),

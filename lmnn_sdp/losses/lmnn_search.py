@@ -10,6 +10,7 @@ from lmnn_sdp.geometry.layout import padded
 from lmnn_sdp.geometry.pair_algebra import pair_distances
 from lmnn_sdp.geometry.rows import Rows
 
+from .hinge import softness_of
 from .lmnn_tally import Query, Tally, tally_pairs
 
 # Triplets that a working set may hold, at about 25 bytes each: a fixed part and a part per row.
@@ -51,7 +52,8 @@ class Search:
         """For the pairs within 1 + `widen` times their row's perimeter."""
         margins, strides = self.margins(maps), np.ones(len(self.rows), np.int64)
         reach = margins.max(axis=0) * (1 + widen)
-        return Query(maps, self.parts, margins, reach, strides, self.caps, smoothing, self.method)
+        widths = smoothing * softness_of(reach)
+        return Query(maps, self.parts, margins, reach, strides, self.caps, widths, self.method)
 
     def within_budget(
         self, query: Query, W: Floats, expected: Ints | None, seconds: float
@@ -74,5 +76,5 @@ class Search:
         cap = np.interp(SAMPLE_SHARE * self.budget, np.append(0, held), np.append(0, ordered))
         strides = np.ceil(counts / max(cap, 1)).clip(1).astype(np.int64)
         # Smoothed weights are positive a little beyond the perimeter.
-        needed = np.where(query.reach > 0, query.margins.max(axis=0) + query.smoothing / 2, -np.inf)
+        needed = np.where(query.reach > 0, query.margins.max(axis=0) + query.widths / 2, -np.inf)
         return replace(query, strides=strides, reach=np.maximum(query.reach, needed))

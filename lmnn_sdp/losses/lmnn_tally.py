@@ -41,7 +41,7 @@ class Query:
     reach: Floats
     strides: Ints
     caps: Floats
-    smoothing: float
+    widths: Floats
     search: str
     frames: Floats | None = None
 
@@ -67,8 +67,8 @@ class Tally:
 
 
 def smooth_weights(query: Query, i: Ints, slacks: Floats) -> Floats:
-    """The slopes of crowded rows' hinges, whose corners are rounded over `smoothing`."""
-    weights = np.clip(0.5 + slacks / query.smoothing, 0, 1)
+    """The slopes of crowded rows' hinges, whose corners are rounded over their `widths`."""
+    weights = np.clip(0.5 + slacks / query.widths.take(i), 0, 1)
     weights *= (query.caps * (query.strides > 1)).take(i)
     return weights
 

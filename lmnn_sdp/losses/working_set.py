@@ -80,6 +80,21 @@ class WorkingSet(PairList):
         """The most weight that a term may bear, in a shape that broadcasts to the weights."""
         return self.caps.take(self.anchors if np.ptp(self.caps) else [0])[:, None]
 
+    @cached_property
+    def sizes(self) -> Floats:
+        """Roughly the squared norm of each anchor's A_t, from its pull in these coordinates."""
+        own, X = np.flatnonzero(np.diff(self.starts)), self.points.X
+        a, b = self.near[:, own].reshape(2, -1).clip(0)
+        lengths = np.zeros(self.n)
+        lengths[own] = (
+            pair_distances(X, X, a, b, self.compiled).reshape(-1, self.shape[1]).max(axis=1)
+        )
+        return (
+            (lengths + (np.median(lengths[own]) or lengths.mean() or 1.0)) ** 2
+            if len(own)
+            else lengths
+        )
+
     def margins(self, Z: Floats) -> Floats:
         """1 + each target's distance, or -inf, for `points` mapped to Z."""
         a, b = self.near.reshape(2, -1).clip(0)

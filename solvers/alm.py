@@ -39,6 +39,8 @@ RECENTRE = 0.3
 REDUCTION, STEPS = 0.2, 30
 # Added to the preconditioner's curvatures: it caps the step in directions that look flat.
 DAMPING = 0.03
+DC=.5
+NEAR,BAND,AGAIN,ROOM=.03,4,3,5
 # Multiplier updates between two searches, at most.
 UPDATES = 15
 # Rounds without a gain of a tenth in the gap: before float64 takes over, and before giving up.
@@ -86,7 +88,7 @@ def solve(
             return Status.STATIONARY
         if patience.runs_out(monitor.objective - (0 if fixed_rank else monitor.lower_bound)):
             return Status.MEMORY_BUDGET if survey.crowded else Status.STALLED
-        single &= survey.working_set.compiled and patience.idle < SINGLE_PATIENCE
+        single &= survey.working_set.compiled and (patience.idle < SINGLE_PATIENCE or monitor.gap > 0.1)
         centres = centres.astype(np.float32 if single else np.float64)
         loss = multipliers.loss = SmoothedLoss(multipliers.charge, survey, centres, L)
         offset, enough = survey.push - loss.push, tol * max(survey.objective, 1.0)
@@ -106,7 +108,8 @@ class _Multipliers:
     def __init__(self, charge: Charge, dual: Any) -> None:
         self.charge, self.smoothing, self.updated = charge, SMOOTHING, dual is not None
         self.loss: SmoothedLoss | None = None
-        self._dual, self._sharpened = dual, False
+        self.pace = 0.2
+        self._dual, self._sharpened, self.damping = dual, False, DAMPING
 
     def moved_to(self, program: Penalized, survey: Survey) -> tuple[Floats, bool]:
         """The centres on a new working set, and whether they are those of a warm start."""
@@ -139,13 +142,18 @@ def _descend(
     monitor: Monitor,
 ) -> tuple[Floats, bool]:
     """Work on one working set until it is stale, or *settled*: its own gap is small `enough`."""
-    S, moved = loss.charge.slope(L.mT @ L) - loss.gram(), 0.0
+    G, moved, scale, room = loss.gram(), 0.0, NEAR * AGAIN, FAR
+    S = loss.charge.slope(L.mT @ L) - G
     for _ in range(UPDATES):
+        if multipliers.pace < scale / AGAIN and not loss.crowded:
+            scale, room = multipliers.pace, min(room, moved + ROOM * multipliers.pace)
+            loss = loss.narrowed(L, G, BAND * scale)
         afford(DESCENT_WORK * S.size * S.shape[1])
         factor = factor_of(
-            loss.charge, L, S, estimate_curvature(loss, L), DAMPING + tether, fixed_rank
+            loss.charge, L, S, estimate_curvature(loss, L), multipliers.damping + tether, fixed_rank
         )
         L, step, gradients = _minimise(loss, factor, tether, monitor)
+        multipliers.pace = max(step, min(multipliers.pace, 1) / 2)
         G, weight, moved = loss.gram(), loss.total_weight(), moved + step
         S = loss.charge.slope(L.mT @ L) - G
         multipliers.charge = loss.charge = loss.charge.recentred(L, 0 if fixed_rank else enough)
@@ -155,12 +163,14 @@ def _descend(
             excess = gradients[-1] * float(np.linalg.norm(L)) / 2
         else:
             excess = loss.charge.value(L) + loss.push - rounding - loss.charge.bound(weight, G)
+        multipliers.damping = min(DAMPING, DC * abs(excess) / max(loss.charge.value(L) + loss.push, 1.0))
         settled = rounding + excess < (0.6 if loss.crowded else 0.9) * enough
         if step < RECENTRE:
             converged = len(gradients) <= STEPS
             multipliers.update(loss, converged and not settled and rounding > 0.4 * abs(excess))
-        if settled or moved > FAR or monitor.time_left <= 0:
+        if settled or moved > room or monitor.time_left <= 0:
             break
+    loss.hand_back()
     if settled and not fixed_rank:
         L = trimmed(loss.charge, L, S, estimate_curvature(loss, L))
     return L, settled

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from lmnn_sdp._threads import parallel_map
-from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.geometry.linalg import squared_norms
+from lmnn_sdp._types import Floats
+from lmnn_sdp.geometry.linalg import drawn, squared_norms
 
 from .smoothed import SmoothedLoss
 
@@ -62,7 +62,7 @@ def estimate_curvature(loss: SmoothedLoss, L: Floats) -> list[Curvature]:
     corner = np.flatnonzero((weights > 0) & (weights < pairs.limits.astype(weights.dtype)))
     rows = pairs.anchors.take(corner // weights.shape[1])
     stiffness, sizes = pairs.caps * loss.strides / loss.widths, pairs.sizes
-    chosen, copies = _drawn((stiffness * sizes).take(rows), size * len(points.blocks))
+    chosen, copies = drawn((stiffness * sizes).take(rows), size * len(points.blocks))
     (pair, slot), rows = np.divmod(corner[chosen], weights.shape[1]), rows[chosen]
     far, near = np.stack([end[pair] for end in pairs.far]), pairs.near[:, rows, slot]
     far_parts, near_parts = points.part_of(far[1]), points.part_of(near[1])
@@ -77,15 +77,3 @@ def estimate_curvature(loss: SmoothedLoss, L: Floats) -> list[Curvature]:
         return Curvature.of(f, n, bend)
 
     return parallel_map(of_part, range(len(points.blocks)))
-
-
-def _drawn(sizes: Floats, count: int) -> tuple[Ints, Floats]:
-    """About `count` items, evenly along their running total, and how many each stands for."""
-    if len(sizes) <= count:
-        return np.arange(len(sizes)), np.ones(len(sizes))
-    step = sizes.sum() / count
-    for _ in range(3):  # an item that is sure to be drawn takes only one place
-        step = np.minimum(sizes, step).sum() / count
-    chances = np.minimum(sizes / step, 1)
-    chosen = np.flatnonzero(np.diff(np.cumsum(chances).astype(np.int64), prepend=0))
-    return chosen, 1 / chances[chosen]

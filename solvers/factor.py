@@ -21,6 +21,8 @@ DROP = 10.0
 SEED = 10.0
 # The least curvature, relative to 1 / the size of L: with less, a few triplets steer the rank.
 FLOOR = 0.1
+# The share by which the rank may grow at once. Far from the optimum, most directions look useful.
+GROWTH = 0.25
 
 
 class _Axes(NamedTuple):
@@ -117,7 +119,7 @@ def _axes(L: Floats, S: Floats, curvature: Curvature, drop: float) -> _Axes:
     rest = (rest @ turn).T
     seeds = np.maximum(-others, 1e-3 * np.abs(slopes).max(initial=1e-6)).clip(max=1.0)
     seeds /= SEED * _stiffness(L, curvature, rest)
-    wanted = len(axes) + int((others < 0).sum())
+    wanted = len(axes) + min(int((others < 0).sum()), max(int(GROWTH * len(axes)), LANES))
     return _Axes(
         np.vstack([axes, rest]), np.append(sizes, seeds), np.append(slopes, others), wanted
     )

@@ -8,12 +8,18 @@ a_t = clip(centre_t + sigma z_t, 0, cap), and the gradient of the sum is -2 L G(
 The sampled pairs of a crowded row stand for `stride` pairs each. A linear term makes up the
 difference to the survey's exact G, so the sample lends only curvature, and a point at which the
 solver rests is a minimum over all triplets.
+
+Near the end, most terms lie far from their corners and keep their weights. A *narrowed* loss holds
+those in the same linear term.
 """
+
+from copy import copy
+from typing import Self
 
 import numpy as np
 
 from lmnn_sdp._threads import parallel_map
-from lmnn_sdp._types import Floats
+from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.pair_algebra import scatter_threads
 from lmnn_sdp.losses.hinge import Survey
 from lmnn_sdp.programs.charge import Charge
@@ -30,6 +36,8 @@ class SmoothedLoss:
         self.centres, self.weights = centres, np.empty_like(centres)
         self.push = np.inf
         self._copies = self._correction = None
+        self._fixed_weight = 0.0
+        self._wider: tuple[Self, Ints] | None = None
         if survey.crowd:
             self._copies = self.strides.take(self.set.anchors).astype(centres.dtype)[:, None]
             np.copyto(self.centres, self.set.limits / 2, "same_kind", self._copies > 1)
@@ -42,20 +50,46 @@ class SmoothedLoss:
         Z, (charged, gradient) = self.set.points.mapped(L), self.charge(L)
         value, self.push, Y = self._fused(Z) if self.set.compiled else self._plain(Z)
         if self._correction is not None:
-            linear = (L @ self._correction).astype(L.dtype)
-            shift, gradient = float(np.sum(linear * L, dtype=np.float64)), gradient - 2 * linear
-            value, self.push = value - shift, self.push - shift
+            linear = L @ self._correction
+            shift = self._fixed_weight - float(np.vdot(linear, L.astype(np.float64)))
+            value, self.push = value + shift, self.push + shift
+            gradient = gradient - 2 * linear.astype(L.dtype)
         return charged + value, gradient - 2 * self.set.points.moments(Y)[:, : L.shape[1]]
 
     def gram(self) -> Floats:
         """G at the last point, as this model sees it."""
-        if self._copies is None or self._correction is None:
-            return self.set.gram(self.weights)
-        return self.set.gram(self.weights * self._copies) + self._correction
+        G = self.set.gram(self._copied_weights())
+        return G if self._correction is None else G + self._correction
 
     def total_weight(self) -> float:
-        weights = self.weights if self._copies is None else self.weights * self._copies
-        return float(weights.sum(dtype=np.float64))
+        return self._fixed_weight + float(self._copied_weights().sum(dtype=np.float64))
+
+    def narrowed(self, L: Floats, G: Floats, band: float) -> Self:
+        """At the last point L, with its G: the pairs within `band` x their margin of a corner."""
+        pairs, dtype = self.set, self.weights.dtype
+        Z = pairs.points.mapped(L.astype(dtype))
+        slacks, reach = pairs.slacks(Z), band * pairs.margins(Z).max(axis=1).take(pairs.anchors)
+        settled = np.ones(len(pairs), bool)
+        top = pairs.limits[:, 0].astype(dtype)
+        for slack, centre in zip(slacks.T, self.centres.T, strict=True):
+            settled &= ((centre == 0) & (slack < -reach)) | ((centre == top) & (slack > reach))
+        loss, kept = copy(self), np.flatnonzero(~settled)
+        loss.set, loss._wider = pairs.part(kept), (self, kept)
+        loss.centres, loss.weights = (own.take(kept, 0) for own in (self.centres, self.weights))
+        loss._correction = G - loss.set.gram(loss.weights)
+        loss._fixed_weight = self.total_weight() - float(loss.weights.sum(dtype=np.float64))
+        return loss
+
+    def hand_back(self) -> None:
+        """Write this loss's state into each that it was narrowed from."""
+        if self._wider is not None:
+            wider, kept = self._wider
+            wider.centres[kept], wider.weights[kept] = self.centres, self.weights
+            wider.charge, wider.widths, wider.push = self.charge, self.widths, self.push
+            wider.hand_back()
+
+    def _copied_weights(self) -> Floats:
+        return self.weights if self._copies is None else self.weights * self._copies
 
     def recentre(self) -> None:
         """The multiplier update. Crowded rows have no multipliers."""

@@ -10,7 +10,7 @@ from lmnn_sdp.programs.folded_trace import FoldedTrace
 from lmnn_sdp.programs.penalized import Penalized
 
 from . import alm
-from .start import Start, first_metric
+from .start import Start, likeliest_metric
 
 # Rows whose triplets stand in for all, in a first solve of a very tall problem.
 PILOT_ROWS = 8_000
@@ -19,7 +19,7 @@ SINGLE_TOL = 0.1
 
 
 def cold_start(program: Penalized, monitor: Monitor) -> Start:
-    L, (n, width) = first_metric(program), (len(program.loss.centred), program.frame.W.shape[2])
+    L, (n, width) = likeliest_metric(program), (len(program.loss.centred), program.frame.W.shape[2])
     step = n // max(PILOT_ROWS, 20 * width**2)
     if step < 5 or len(L) > 1 or not isinstance(program.charge, FoldedTrace):
         return Start(L)

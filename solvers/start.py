@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lmnn_sdp._limits import afford
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.geometry.linalg import triangle
@@ -12,6 +13,9 @@ from lmnn_sdp.programs.penalized import Penalized
 
 # A given start is rescaled if its best multiple is farther from 1 than this factor.
 FAR_OFF = 100.0
+# The rank at which a solve on wide data may begin, and the rows that fix its axes.
+FIRST_RANK, SAMPLE_ROWS = 64, 2_000
+POW = 0.5
 
 
 class Start(NamedTuple):
@@ -32,6 +36,30 @@ def first_metric(program: Penalized) -> Floats:
         return program.charge.first_map()
     identity = np.tile(np.eye(program.frame.W.shape[2]), (program.parts, 1, 1))
     return np.sqrt(_best_multiple(program, identity)) * identity
+
+
+def likeliest_metric(program: Penalized) -> Floats:
+    """For LMNN, the best of three metrics, each at its best multiple, as a sample judges them.
+
+    The whitened identity ignores the units, but gives noise as much weight as signal. The
+    Euclidean metric is the one in which the targets are near, and its leading axes cost less.
+    """
+    frame, width = program.frame, program.frame.W.shape[2]
+    if not program.charge.folded or program.parts > 1 or not frame.inverse.any():
+        return first_metric(program)
+    afford(4 * frame.W.size * width + 20 * width**3)
+    euclidean = triangle(frame.inverse[0] / np.abs(frame.inverse).max())
+    candidates = [np.eye(width), euclidean]
+    if width > 1.5 * FIRST_RANK and not program.diagonal:
+        Z = frame.points.X[:: 1 + len(frame.parts) // SAMPLE_ROWS, :width] @ euclidean.T
+        Z -= Z.mean(axis=0)
+        candidates.append(np.linalg.eigh(Z.T @ Z)[1].T[-FIRST_RANK:] @ euclidean)
+
+    def judged(L: Floats) -> tuple[float, Floats]:
+        multiple, objective = sampled_multiple(program.loss, frame, L[None], float(np.sum(L**2)))
+        return objective * len(L) ** POW, np.sqrt(multiple) * L[None]
+
+    return min(map(judged, candidates), key=lambda pair: pair[0])[1]
 
 
 def rescaled(program: Penalized, L: Floats, monitor: Monitor) -> Floats:
@@ -56,4 +84,4 @@ def rescaled(program: Penalized, L: Floats, monitor: Monitor) -> Floats:
 
 
 def _best_multiple(program: Penalized, L: Floats) -> float:
-    return sampled_multiple(program.loss, program.frame, L, float(np.sum(L**2)))
+    return sampled_multiple(program.loss, program.frame, L, float(np.sum(L**2)))[0]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lmnn_sdp._threads import n_threads, parallel_map, slices
-from lmnn_sdp._types import Floats
+from lmnn_sdp._types import Floats, Ints
 
 # Multiplications below which a product is quicker than waking a thread.
 SMALL_PRODUCT = 2_000_000
@@ -77,6 +77,18 @@ def widest_columns(X: Floats, limit: int) -> Floats:
     """A map that costs no time: the Euclidean metric, on the columns of most variance."""
     order = np.argsort(-X[:: 1 + len(X) // 2000].var(axis=0), kind="stable")[:limit]
     return (order[:, None] == np.arange(X.shape[1])).astype(np.float64)
+
+
+def drawn(sizes: Floats, count: int) -> tuple[Ints, Floats]:
+    """About `count` items, evenly along their running total, and how many each stands for."""
+    if len(sizes) <= count:
+        return np.arange(len(sizes)), np.ones(len(sizes))
+    step = sizes.sum() / count
+    for _ in range(3):  # an item that is sure to be drawn takes only one place
+        step = np.minimum(sizes, step).sum() / count
+    chances = np.minimum(sizes / step, 1)
+    chosen = np.flatnonzero(np.diff(np.cumsum(chances).astype(np.int64), prepend=0))
+    return chosen, 1 / chances[chosen]
 
 
 class Svec:

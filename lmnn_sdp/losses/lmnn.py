@@ -78,7 +78,7 @@ class LMNNLoss(HingeLoss):
             Frame(self.centred, self.parts, identity, identity),
             self.together.diagonal(X).sum(),
         )
-        multiple = sampled_multiple(self, frame, identity, price) if self.at_zero else 0.0
+        multiple = sampled_multiple(self, frame, identity, price)[0] if self.at_zero else 0.0
         for _ in range(SEARCHES if multiple else 0):
             multiple /= SHORT
             survey = self.survey(frame, np.sqrt(multiple) * identity)

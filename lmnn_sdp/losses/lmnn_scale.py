@@ -13,7 +13,8 @@ from lmnn_sdp._limits import afford
 from lmnn_sdp._threads import parallel_map, slices
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.frame import Frame
-from lmnn_sdp.geometry.linalg import squared_norms
+from lmnn_sdp.geometry.linalg import drawn, squared_norms
+from lmnn_sdp.geometry.pair_algebra import pair_distances
 
 from .hinge import least_multiple
 
@@ -22,38 +23,46 @@ ANCHORS = 96
 RANKS = 150
 
 
-def sampled_multiple(loss: Any, frame: Frame, L: Floats, price: float) -> float:
-    """Of the metric L'L in the frame, whose charge is `price`."""
+def sampled_multiple(loss: Any, frame: Frame, L: Floats, price: float) -> tuple[float, float]:
+    """Of the metric L'L in the frame, whose charge is `price`; and the objective there."""
     rows, targets, price = loss.rows, loss.targets, price or 1e-12 * float(np.sum(L**2))
     afford(2 * L.shape[1] * (frame.W.size + rows.X.size))
-    owners = np.flatnonzero((targets >= 0).any(axis=1))
-    anchors, images = owners[:: 1 + len(owners) // ANCHORS], []
-    for part, B in enumerate(frame.W @ L.swapaxes(1, 2) / np.sqrt(price)):
+    maps, images = frame.W @ L.swapaxes(1, 2) / np.sqrt(price), []
+    for part, B in enumerate(maps):
         members = slice(None) if len(L) == 1 else np.flatnonzero(frame.parts == part)
         Z = rows.centred.times(B, members)
-        images.append((members, Z, squared_norms(Z), rows.centred.times(B, anchors)))
+        images.append((members, Z, squared_norms(Z), B))
+    # A row with a distant target has a large share of the loss, so it must not be missed.
+    owners = np.flatnonzero((targets >= 0).any(axis=1))
+    pulls = np.ones(len(owners))
+    if len(L) == 1:
+        pulls = pair_distances(Z, Z, owners, targets[owners].max(axis=1))
+    chosen, copies = drawn(pulls + (pulls.mean() or 1.0), ANCHORS)
+    anchors, caps = owners[chosen], loss.caps[owners[chosen]] * copies
+    images = [(*image, rows.centred.times(B, anchors)) for *image, B in images]
 
     def leads_of(block: slice) -> list[tuple[Floats, Floats]]:
         table, found = np.empty((len(anchors[block]), len(rows))), []
         for members, Z, norms, A in images:
             table[:, members] = (-2 * A[block]) @ Z.T + norms + squared_norms(A[block])[:, None]
-        for i, distances in zip(anchors[block], table, strict=True):
+        for i, cap, distances in zip(anchors[block], caps[block], table, strict=True):
             impostors = rows.labels != rows.labels[i]
             if frame.N.size:  # some are pushed away at no cost
                 impostors &= frame.held(np.full(len(rows), i), np.arange(len(rows)))
             others = np.sort(distances[impostors].clip(0, 1e30).astype(np.float32))
             ranks, counts = _ranks(len(others))
             pulls = distances[targets[i][targets[i] >= 0]]
-            found += [(others[ranks] - pull, loss.caps[i] * counts) for pull in pulls]
+            found += [(others[ranks] - pull, cap * counts) for pull in pulls]
         return found
 
     blocks = slices(len(anchors), 1 + min(len(rows) // 1_000, ANCHORS // 12))
-    lead, copies = map(np.concatenate, zip(*chain(*parallel_map(leads_of, blocks)), strict=True))
+    lead, weights = map(np.concatenate, zip(*chain(*parallel_map(leads_of, blocks)), strict=True))
     if len(lead) == 0:
-        return 0.0
-    weight, typical = len(owners) / len(anchors), L[:, 0].size * loss.size / targets.shape[1]
-    best = least_multiple(lead, weight * copies, 1.0) or 1 / lead.max().clip(1e-300)
-    return float(best if best < 1e6 * typical else typical) / price
+        return 0.0, 0.0
+    typical = L[:, 0].size * loss.size / targets.shape[1]
+    best = least_multiple(lead, weights, 1.0) or 1 / lead.max().clip(1e-300)
+    best = float(best if best < 1e6 * typical else typical)
+    return best / price, best + float(weights @ np.maximum(1 - best * lead, 0))
 
 
 @lru_cache(maxsize=ANCHORS)

@@ -95,6 +95,14 @@ class WorkingSet(PairList):
             else lengths
         )
 
+    def part(self, kept: Ints) -> "WorkingSet":
+        """The pairs at those rising places."""
+        pairs = PairList(self.n, [(self.anchors[kept], self.impostors[kept])], self.compiled)
+        far = self.far[0][kept], self.far[1][kept]
+        part = WorkingSet(pairs, self.caps, self.near, far, self.points)
+        part.sizes = self.sizes
+        return part
+
     def margins(self, Z: Floats) -> Floats:
         """1 + each target's distance, or -inf, for `points` mapped to Z."""
         a, b = self.near.reshape(2, -1).clip(0)

@@ -18,7 +18,7 @@ from lmnn_sdp.geometry.rounding import Rounded, gamma
 
 # The share of the allowed gap that is spent on the reward, and its most as a share of the frame's
 # identity: room for error in the dual against a bias in the metric.
-REWARD_SHARE, MAX_REWARD = 0.3, 0.02
+REWARD_SHARE, MAX_REWARD = 0.4, 0.05
 # The relative length of a step that measures the penalty's curvature.
 PROBE = 1e-5
 # The least slope of the penalty, relative to the pull: it keeps the frame well conditioned.
@@ -39,14 +39,13 @@ class Charge:
     share of the distances is below `negligible` are set to zero.
     """
 
-    folded = False
+    folded, _reward = False, 0.0
 
     def __init__(
         self, loss: Loss, penalty: Penalty, start: Floats, diagonal: bool, negligible: float
     ) -> None:
         self.loss, self.penalty, self.start, self.diagonal = loss, penalty, start, diagonal
         self.cornered, self.negligible = isinstance(penalty, Cornered), negligible
-        self._reward = 0.0
 
     @cached_property
     def frame(self) -> Frame:
@@ -132,8 +131,10 @@ class Charge:
         The reward makes a solver aim strictly inside the dual cone, so that an error smaller than
         the reward costs the bound nothing, however weak the penalty is.
         """
-        K = L[0] @ self.frame.W[0].T
-        charge = self.with_multiplier(self.penalty.gradient(K.T @ K) if self.cornered else None)
+        charge = copy(self)
+        if self.cornered:
+            K = L[0] @ self.frame.W[0].T
+            charge = self.with_multiplier(self.penalty.gradient(K.T @ K))
         charge._reward = min(REWARD_SHARE * allowance / (float(np.sum(L**2)) or 1.0), MAX_REWARD)
         return charge
 

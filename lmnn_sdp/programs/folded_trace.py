@@ -70,7 +70,7 @@ class FoldedTrace(Charge):
         return charge
 
     def __call__(self, L: Floats) -> tuple[float, Floats]:
-        priced = L * self._prices.astype(L.dtype)
+        priced = L * (self._prices - self._reward).astype(L.dtype)
         return float(np.sum(priced * L, dtype=np.float64)), 2 * priced
 
     def value(self, L: Floats) -> float:
@@ -82,14 +82,10 @@ class FoldedTrace(Charge):
         return np.tile(np.diag(self._prices), (len(self.ridges), 1, 1))
 
     def slope(self, N: Floats) -> Floats:
-        return np.diag(self._prices)
+        return np.diag(self._prices - self._reward)
 
     def bend(self, L: Floats) -> None:
         return None
-
-    def recentred(self, L: Floats, allowance: float) -> Self:
-        """Scaling the weights afterwards does what a reward would."""
-        return self
 
     def bound(self, weight: float, G: Floats) -> float:
         return self.frame.bound(weight, G).value

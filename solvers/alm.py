@@ -37,16 +37,17 @@ FAR = 0.1
 RECENTRE = 0.3
 # A descent ends when the gradient has shrunk by this factor, or after this many steps.
 REDUCTION, STEPS = 0.2, 30
-# Added to the preconditioner's curvatures: it caps the step in directions that look flat.
+# Added to the preconditioner's curvatures, to cap the step in directions that look flat. It falls
+# to half the relative gap.
 DAMPING = 0.03
-DC=.5
-NEAR,BAND,AGAIN,ROOM=.03,4,3,5
+# The *pace* is the recent relative movement in one descent. Below NEAR the loss is narrowed to a
+# BAND of paces around the corners, which holds for ROOM paces, and again whenever the pace has
+# fallen by the factor AGAIN.
+NEAR, BAND, ROOM, AGAIN = 0.03, 4, 5, 3
 # Multiplier updates between two searches, at most.
 UPDATES = 15
 # Rounds without a gain of a tenth in the gap: before float64 takes over, and before giving up.
 SINGLE_PATIENCE, PATIENCE = 4, 25
-# A relative gain in one round below which the objective has levelled off.
-LEVEL = 1e-3
 # Operations before a descent's first step, in units of the width cubed.
 DESCENT_WORK = 100
 
@@ -63,15 +64,16 @@ def solve(
     fixed_rank: bool = False,
     goal: float = 0.0,
     rounds: int = PATIENCE,
-    until_level: bool = False,
 ) -> Status | None:
     """Run until the monitor is done, the gap is below `goal`, or that many `rounds` gain little.
 
     With `fixed_rank` the program is not convex: stop at a stationary point, and prove nothing.
-    With `until_level`, stop once a round gains less than LEVEL and no row is crowded.
     """
-    tol, L, settled, before = max(goal, monitor.tol), start.L, False, np.inf
-    region, multipliers = Region(start.counts, tol), _Multipliers(program.charge, start.dual)
+    tol, L, settled = max(goal, monitor.tol), start.L, False
+    region, multipliers = (
+        Region(program, start.counts, tol),
+        _Multipliers(program.charge, start.dual),
+    )
     patience, single = Patience(rounds, 1 - monitor.tol if fixed_rank else 0.9), tol > 1e-5
     while True:
         survey, L, trusted = region.search(program, L, multipliers.smoothing, monitor)
@@ -81,20 +83,21 @@ def solve(
         monitor.record()
         if monitor.done or monitor.gap <= goal:
             return None
-        gain, before = before - monitor.objective, monitor.objective
-        if until_level and 0 < gain < LEVEL * monitor.objective and not survey.crowded:
-            return None
         if fixed_rank and settled and trusted:
             return Status.STATIONARY
         if patience.runs_out(monitor.objective - (0 if fixed_rank else monitor.lower_bound)):
             return Status.MEMORY_BUDGET if survey.crowded else Status.STALLED
-        single &= survey.working_set.compiled and (patience.idle < SINGLE_PATIENCE or monitor.gap > 0.1)
+        single &= survey.working_set.compiled and (
+            patience.idle < SINGLE_PATIENCE or monitor.gap > 0.1
+        )
         centres = centres.astype(np.float32 if single else np.float64)
         loss = multipliers.loss = SmoothedLoss(multipliers.charge, survey, centres, L)
         offset, enough = survey.push - loss.push, tol * max(survey.objective, 1.0)
         L, settled = _descend(multipliers, loss, L, region.tether, enough, fixed_rank, monitor)
         region.promised = loss.charge.value(L) + loss.push + offset
-        if not (survey.crowded or fixed_rank) and (multipliers.updated or monitor.time_left <= 0):
+        # Far from the optimum a bound costs much and proves little.
+        worth_it = multipliers.pace <= FAR or settled or patience.idle or monitor.ends_next
+        if worth_it and not (survey.crowded or fixed_rank):
             monitor.offer_dual(loss.charge.dual(Weights(survey, loss.weights)))
         del loss, centres
         if monitor.done:
@@ -108,7 +111,7 @@ class _Multipliers:
     def __init__(self, charge: Charge, dual: Any) -> None:
         self.charge, self.smoothing, self.updated = charge, SMOOTHING, dual is not None
         self.loss: SmoothedLoss | None = None
-        self.pace = 0.2
+        self.pace, self.softened = np.inf, False
         self._dual, self._sharpened, self.damping = dual, False, DAMPING
 
     def moved_to(self, program: Penalized, survey: Survey) -> tuple[Floats, bool]:
@@ -129,6 +132,7 @@ class _Multipliers:
         elif not (self._sharpened or loss.crowded) and (weight := loss.total_weight()) > 0:
             caps = np.sum(loss.set.limits * np.count_nonzero(loss.weights) / len(loss.set.limits))
             self.smoothing = min(max(SOFTEN * caps / weight, SMOOTHING), SOFTEST)
+        self.softened |= self.smoothing > SMOOTHING and loss.charge.folded and not loss.crowded
         loss.widths = self.smoothing * loss.softness
 
 
@@ -143,7 +147,8 @@ def _descend(
 ) -> tuple[Floats, bool]:
     """Work on one working set until it is stale, or *settled*: its own gap is small `enough`."""
     G, moved, scale, room = loss.gram(), 0.0, NEAR * AGAIN, FAR
-    S = loss.charge.slope(L.mT @ L) - G
+    S, settled = loss.charge.slope(L.mT @ L) - G, False
+    multiple, gain = 1.0, 0.0
     for _ in range(UPDATES):
         if multipliers.pace < scale / AGAIN and not loss.crowded:
             scale, room = multipliers.pace, min(room, moved + ROOM * multipliers.pace)
@@ -153,7 +158,12 @@ def _descend(
             loss.charge, L, S, estimate_curvature(loss, L), multipliers.damping + tether, fixed_rank
         )
         L, step, gradients = _minimise(loss, factor, tether, monitor)
-        multipliers.pace = max(step, min(multipliers.pace, 1) / 2)
+        multipliers.pace = max(step, min(multipliers.pace, FAR) / 2)
+        if step > FAR:  # the next search will bring other pairs, and another G
+            multipliers.charge = loss.charge = loss.charge.recentred(L, 0 if fixed_rank else enough)
+            if step < RECENTRE:
+                multipliers.update(loss, False)
+            break
         G, weight, moved = loss.gram(), loss.total_weight(), moved + step
         S = loss.charge.slope(L.mT @ L) - G
         multipliers.charge = loss.charge = loss.charge.recentred(L, 0 if fixed_rank else enough)
@@ -163,13 +173,19 @@ def _descend(
             excess = gradients[-1] * float(np.linalg.norm(L)) / 2
         else:
             excess = loss.charge.value(L) + loss.push - rounding - loss.charge.bound(weight, G)
-        multipliers.damping = min(DAMPING, DC * abs(excess) / max(loss.charge.value(L) + loss.push, 1.0))
+        if multipliers.softened:
+            multiple, gain = loss.best_multiple(L)
+            rounding -= gain
+        objective = max(loss.charge.value(L) + loss.push, 1.0)
+        multipliers.damping = min(DAMPING, abs(excess) / (2 * objective))
         settled = rounding + excess < (0.6 if loss.crowded else 0.9) * enough
-        if step < RECENTRE:
-            converged = len(gradients) <= STEPS
-            multipliers.update(loss, converged and not settled and rounding > 0.4 * abs(excess))
+        converged = len(gradients) <= STEPS
+        multipliers.update(loss, converged and not settled and rounding > 0.4 * abs(excess))
         if settled or moved > room or monitor.time_left <= 0:
             break
+    if settled and multiple > 1:
+        loss.push -= gain + (multiple - 1) * loss.charge.value(L)
+        L = L * np.sqrt(multiple)
     loss.hand_back()
     if settled and not fixed_rank:
         L = trimmed(loss.charge, L, S, estimate_curvature(loss, L))

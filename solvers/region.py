@@ -14,6 +14,8 @@ from lmnn_sdp.programs.penalized import Penalized
 WIDEN, WIDEST = 0.15, 2.0
 # Pairs a row: a smaller working set makes the next search wider, a larger one narrower.
 FEW, MANY = 4, 30
+# Beside the algebra of many wide metrics pairs cost little, so this many an entry are few too.
+FEW_PER_ENTRY = 0.05
 # First weight of the tether |L - L at the last search|^2, relative to the pull term.
 TETHER = 0.2
 # A relative rise in the objective above which a round is undone.
@@ -23,9 +25,13 @@ SETBACK = 0.02
 class Region:
     """Set `promised` to the objective that the working set foresees, before the next `search`."""
 
-    def __init__(self, counts: Ints | None, tol: float) -> None:
+    def __init__(self, program: Penalized, counts: Ints | None, tol: float) -> None:
         self.tether, self.promised = TETHER, np.inf
-        self._tol, self._widen, self._counts = tol, WIDEN, counts
+        parts, _, width = program.frame.W.shape
+        self._few = max(FEW, FEW_PER_ENTRY * parts * width**2 / len(program.loss.centred))
+        self._many = self._few * MANY / FEW
+        self._tol, self._counts = tol, counts
+        self._widen = WIDEST if self._few > MANY else WIDEN
         self._guards: PairList | None = None
         self._last: tuple[Survey, Floats] | None = None
 
@@ -43,9 +49,9 @@ class Region:
             True,
         )
         monitor.offer(L)
-        if survey.per_row < FEW:
+        if survey.per_row < self._few:
             self._widen = min(1.6 * self._widen, WIDEST)
-        elif survey.per_row > MANY:
+        elif survey.per_row > self._many:
             self._widen = max(self._widen / 1.3, WIDEN)
         if self._last is not None:
             last = self._last[0]
@@ -66,12 +72,12 @@ class Region:
         impostor nearby collapses again and again.
         """
         self.tether = 4 * max(self.tether, 0.02)
-        if last.per_row < MANY:
+        if last.per_row < self._many:
             self._widen = min(1.6 * self._widen, WIDEST)
         surprises = survey.working_set.worst_outside(last.working_set, L)
         self._guards = surprises if self._guards is None else self._guards.joined(surprises)
         if survey.objective <= (1 + SETBACK) * last.objective:
             return survey, L
-        if not survey.crowded and survey.per_row < 2 * MANY:
+        if not survey.crowded and survey.per_row < 2 * self._many:
             surprises = survey.working_set
         return program.loss.extended(program.frame, last, surprises), last_L

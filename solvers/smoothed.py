@@ -21,8 +21,11 @@ import numpy as np
 from lmnn_sdp._threads import parallel_map
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.pair_algebra import scatter_threads
-from lmnn_sdp.losses.hinge import Survey
+from lmnn_sdp.losses.hinge import Survey, least_multiple
 from lmnn_sdp.programs.charge import Charge
+
+# A larger multiple of the metric would leave what a narrowed loss knows.
+LARGEST_MULTIPLE = 1.02
 
 
 class SmoothedLoss:
@@ -63,6 +66,20 @@ class SmoothedLoss:
 
     def total_weight(self) -> float:
         return self._fixed_weight + float(self._copied_weights().sum(dtype=np.float64))
+
+    def best_multiple(self, L: Floats) -> tuple[float, float]:
+        """The best multiple of the metric from 1 up, and its gain, under a linear charge.
+
+        Where classes are nearly separable, a little more scale clears many small violations.
+        """
+        slacks = self.set.slacks(self.set.points.mapped(L))
+        caps = np.broadcast_to(self.set.limits, slacks.shape)[slacks > 0]
+        leads, price = 1 - slacks[slacks > 0], self.charge.value(L)
+        if self._correction is not None:
+            price -= float(np.vdot(L @ self._correction, L))
+        multiple = min(max(least_multiple(leads, caps, price), 1.0), LARGEST_MULTIPLE)
+        left = caps @ np.maximum(1 - multiple * leads, 0)
+        return multiple, float(caps @ (1 - leads) - left - (multiple - 1) * price)
 
     def narrowed(self, L: Floats, G: Floats, band: float) -> Self:
         """At the last point L, with its G: the pairs within `band` x their margin of a corner."""
@@ -108,17 +125,9 @@ class SmoothedLoss:
         def run(lane: int) -> tuple[float, float, Floats]:
             Y, scratch = np.zeros_like(Z), np.empty((2, pairs.shape[1] + 16), Z.dtype)
             value, hinge = kernels.smoothed_hinge(
-                *(Z, pairs.near, pairs.starts, *pairs.far, self.strides, self.centres),
-                *(
-                    self.widths,
-                    pairs.caps,
-                    edges[lane],
-                    edges[lane + 1],
-                    scratch,
-                    self.weights,
-                    Y,
-                ),
-            )
+                Z, pairs.near, pairs.starts, *pairs.far, self.strides, self.centres, self.widths,
+                pairs.caps, edges[lane], edges[lane + 1], scratch, self.weights, Y,
+            )  # fmt: skip
             return value, hinge, Y
 
         values, hinges, (Y, *others) = zip(*parallel_map(run, range(lanes)), strict=True)

@@ -15,7 +15,6 @@ from lmnn_sdp.programs.penalized import Penalized
 FAR_OFF = 100.0
 # The rank at which a solve on wide data may begin, and the rows that fix its axes.
 FIRST_RANK, SAMPLE_ROWS = 64, 2_000
-POW = 0.5
 
 
 class Start(NamedTuple):
@@ -42,7 +41,8 @@ def likeliest_metric(program: Penalized) -> Floats:
     """For LMNN, the best of three metrics, each at its best multiple, as a sample judges them.
 
     The whitened identity ignores the units, but gives noise as much weight as signal. The
-    Euclidean metric is the one in which the targets are near, and its leading axes cost less.
+    Euclidean metric is the one in which the targets are near, and its leading axes cost less:
+    objectives are weighed by the root of the rank.
     """
     frame, width = program.frame, program.frame.W.shape[2]
     if not program.charge.folded or program.parts > 1 or not frame.inverse.any():
@@ -57,7 +57,7 @@ def likeliest_metric(program: Penalized) -> Floats:
 
     def judged(L: Floats) -> tuple[float, Floats]:
         multiple, objective = sampled_multiple(program.loss, frame, L[None], float(np.sum(L**2)))
-        return objective * len(L) ** POW, np.sqrt(multiple) * L[None]
+        return objective * np.sqrt(len(L)), np.sqrt(multiple) * L[None]
 
     return min(map(judged, candidates), key=lambda pair: pair[0])[1]
 

@@ -85,6 +85,11 @@ class Monitor:
         """Whether to stop. The first record is the start, and does not count as an iteration."""
         return self._limit() is not None
 
+    @property
+    def ends_next(self) -> bool:
+        """Whether a limit leaves room for at most one more record."""
+        return len(self.history) >= self.max_iter or self.time_left <= 0
+
     def stage(
         self, program: Program, tol: float, max_iter: float = np.inf, share: float = 0.5
     ) -> "Monitor":

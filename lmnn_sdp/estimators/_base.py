@@ -88,8 +88,8 @@ class MetricTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Metri
             return None
         return check_integer("n_components", self.n_components, 1, limit)
 
-    def _set_components(self, L: Floats, X: Floats) -> None:
-        self.components_ = leading_components(L, X, self._check_n_components(X.shape[1]))
+    def _set_components(self, L: Floats, X: Floats, diagonal: bool = False) -> None:
+        self.components_ = leading_components(L, X, self._check_n_components(X.shape[1]), diagonal)
 
     def _embed(self, X: Floats) -> Floats:
         return X @ self.components_.T
@@ -103,9 +103,12 @@ class MetricTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Metri
         return len(self.components_)
 
 
-def leading_components(L: Floats, X: Floats, n_components: int | None) -> Floats:
+def leading_components(
+    L: Floats, X: Floats, n_components: int | None, diagonal: bool = False
+) -> Floats:
     """L by falling output variance on X with fixed signs, cut or zero-padded to `n_components`."""
-    L = canonical(L, X)[:n_components]
+    # Rotating the outputs would mix the features that a diagonal metric keeps apart.
+    L = (L if diagonal else canonical(L, X))[:n_components]
     return L if n_components is None else np.pad(L, ((0, n_components - len(L)), (0, 0)))
 
 

@@ -63,10 +63,11 @@ class TunedLMNN(MetricEstimator):
         n_components: int | None = None,
         target_space: Floats | None = None,
         clock: Clock | None = None,
+        charge: dict[str, Any] | None = None,
     ) -> tuple[LMNNResult, Floats]:
         """The result in the units of X, and the column scales of its program."""
         check_width(X)
-        job = self._job(X, clock or Clock(self.max_time))
+        job = self._job(X, clock or Clock(self.max_time), charge or {})
         strengths = open_values("regularization", self.regularization, strengths, check_real, 0)
         choices = Choices(
             _scalings(standardize, X, strength_is_open=len(strengths) > 1),
@@ -88,10 +89,11 @@ class TunedLMNN(MetricEstimator):
         self.n_iter_ = len(result.history)
         return result, job.scale(setting.standardize)
 
-    def _job(self, X: Floats, clock: Clock) -> Job:
+    def _job(self, X: Floats, clock: Clock, charge: dict[str, Any]) -> Job:
         return Job(
             n_neighbors=check_integer("n_neighbors", self.n_neighbors, 1),
             mu=self.mu,
+            charge=charge,
             solver=self.solver,
             tol=check_real("tol", self.tol, 0, ends="()"),
             max_iter=self.max_iter,

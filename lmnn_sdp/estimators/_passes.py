@@ -29,10 +29,15 @@ class Setting(NamedTuple):
 
 @dataclass
 class Job:
-    """What the solves of one `fit` share. `latest` is the answer that Ctrl-C hands back."""
+    """What the solves of one `fit` share.
+
+    `charge` holds `penalty`, `prior` (in the units of X) and `diagonal`, where the estimator has
+    them. `latest` is the answer that Ctrl-C hands back.
+    """
 
     n_neighbors: int
     mu: float
+    charge: dict[str, Any]
     solver: str
     tol: float
     max_iter: int | None
@@ -137,7 +142,9 @@ class Passes:
         targets, start = self._targets(setting), self._start(setting)
         scale = job.scale(setting.standardize)
         solve: Any = lmnn_sdp.solve_lmnn
-        own: dict[str, Any] = {"n_components": n_components}
+        own: dict[str, Any] = {"n_components": n_components, **job.charge}
+        if own.get("prior") is not None:
+            own["prior"] = own["prior"] * np.outer(scale, scale)
         if setting.pooling is not None:
             solve = lmnn_sdp.solve_multi_metric_lmnn
             own = {

@@ -8,26 +8,53 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.api._penalty import PenaltyChoice
+from lmnn_sdp.core.protocols import Penalty
 
 from ._base import MetricTransformer
 from ._lmnn_base import REDUCTIONS, NeighborClassifier, TunedLMNN, check_option
+from ._tuning import STRENGTHS
 
 
 class _LinearLMNN(MetricTransformer, TunedLMNN):
     standardize: bool | str
     reduction: str
+    penalty: Any
+    prior: Any
+    diagonal: bool
 
     def _fit_metric(self, X: Floats, classes: np.ndarray, codes: Ints) -> None:
         n_components = self._check_n_components(X.shape[1])
         check_option("reduction", self.reduction, REDUCTIONS)
+        choice = PenaltyChoice(X.shape[1], self.penalty, 1.0, self.prior, self.diagonal)
+        rank = n_components if self.reduction == "optimize" and not choice.diagonal else None
+        strengths: Any = STRENGTHS if self.penalty == "trace" else STRENGTHS[1:]
+        if choice.kind is None:
+            strengths = (1.0,)  # An object has a weight of its own.
+            if choice.prior is not None and self.standardize is True:
+                raise ValueError(
+                    "A Penalty object's prior cannot be rescaled, so it cannot go with "
+                    "standardize=True. Name the penalty and pass prior= instead."
+                )
+        elif self.penalty == "logdet" and (rank or X.shape[1]) < X.shape[1]:
+            raise ValueError(
+                "penalty='logdet' is infinite below full rank, so n_components needs "
+                "reduction='truncate'."
+            )
         self.result_, self.scale_ = self._learn(
             X,
             classes,
             codes,
             standardize=self.standardize,
-            n_components=n_components if self.reduction == "optimize" else None,
+            strengths=strengths,
+            n_components=rank,
+            charge={
+                "penalty": self.penalty,
+                "prior": choice.prior if choice.kind else None,
+                "diagonal": choice.diagonal,
+            },
         )
-        self._set_components(self.result_.L, X)
+        self._set_components(self.result_.L, X, choice.diagonal)
 
 
 class LMNN(_LinearLMNN):
@@ -43,11 +70,17 @@ class LMNN(_LinearLMNN):
     mu : float, default=0.5
         The weight of pushing impostors away, against pulling targets in.
     regularization : float or "auto", default="auto"
-        The unit-free trace penalty of `solve_lmnn`.
+        The unit-free strength of the penalty, as in `solve_lmnn`.
+    penalty : {"trace", "frobenius", "logdet", "group"} or Penalty, default="trace"
+        As in `solve_lmnn`. An object has a weight of its own, which is not tuned.
+    prior : array of shape (n_features, n_features), optional
+        The metric to stay near, in the units of X, whether or not columns are standardised.
+    diagonal : bool, default=False
+        Learn one weight a feature. `n_components` then keeps the leading features.
     n_passes : int or "auto", default="auto"
         Each pass after the first picks its targets under the metric of the pass before.
     standardize : bool or "auto", default="auto"
-        Whether the first targets and the trace penalty see columns scaled to unit variance.
+        Whether the first targets and the penalty see columns scaled to unit variance.
         "auto" tries both if `regularization` is "auto" too, and otherwise means False.
     n_components : int, optional
         Output columns. The default is the rank of the learned metric.
@@ -66,8 +99,8 @@ class LMNN(_LinearLMNN):
     components_ : ndarray of shape (n_components, n_features)
         The map L, in the units of X, by falling output variance and with fixed signs.
     result_ : Result
-        The last pass with its proof. Its program is the one on ``X / scale_``; its `L` is in the
-        units of X.
+        The last pass with its proof. Its program, `penalty` included, is the one on
+        ``X / scale_``; its `L` is in the units of X.
     regularization_, n_passes_
         The settings used.
     scale_ : ndarray of shape (n_features,)
@@ -89,6 +122,9 @@ class LMNN(_LinearLMNN):
         *,
         mu: float = 0.5,
         regularization: float | str = "auto",
+        penalty: str | Penalty = "trace",
+        prior: ArrayLike | None = None,
+        diagonal: bool = False,
         n_passes: int | str = "auto",
         standardize: bool | str = "auto",
         n_components: int | None = None,
@@ -103,6 +139,9 @@ class LMNN(_LinearLMNN):
         self.n_neighbors = n_neighbors
         self.mu = mu
         self.regularization = regularization
+        self.penalty = penalty
+        self.prior = prior
+        self.diagonal = diagonal
         self.n_passes = n_passes
         self.standardize = standardize
         self.n_components = n_components
@@ -160,6 +199,9 @@ class LMNNClassifier(NeighborClassifier, _LinearLMNN):
         search: str = "auto",
         mu: float = 0.5,
         regularization: float | str = "auto",
+        penalty: str | Penalty = "trace",
+        prior: ArrayLike | None = None,
+        diagonal: bool = False,
         n_passes: int | str = "auto",
         standardize: bool | str = "auto",
         n_components: int | None = None,
@@ -178,6 +220,9 @@ class LMNNClassifier(NeighborClassifier, _LinearLMNN):
         self.search = search
         self.mu = mu
         self.regularization = regularization
+        self.penalty = penalty
+        self.prior = prior
+        self.diagonal = diagonal
         self.n_passes = n_passes
         self.standardize = standardize
         self.n_components = n_components

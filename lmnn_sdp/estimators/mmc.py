@@ -96,7 +96,7 @@ class MMC(PairLearner):
         clock = Clock(self.max_time)
         X, pairs = self._check_pairs(X, y, similar, dissimilar)
         check_width(X)
-        n_components = self._check_n_components(X.shape[1])
+        self._check_n_components(X.shape[1])
         strength: Any = self.regularization
         if strength == "auto":
             strength = self._choose(X, pairs, clock)
@@ -104,12 +104,7 @@ class MMC(PairLearner):
             X, pairs, strength, solver=self.solver, max_time=clock.left(), verbose=self.verbose
         )
         self.regularization_, self.n_iter_ = float(strength), len(self.result_.history)
-        if self.diagonal:
-            # Rotating the outputs would mix the features that a diagonal metric keeps apart.
-            L = self.result_.L[:n_components]
-            self.components_ = np.pad(L, ((0, (n_components or len(L)) - len(L)), (0, 0)))
-        else:
-            self._set_components(self.result_.L, X)
+        self._set_components(self.result_.L, X, self.diagonal)
         return self
 
     def _solve(self, X: Floats, pairs: Pairs, strength: float, **options: Any) -> MMCResult:

@@ -29,16 +29,20 @@ if TYPE_CHECKING:
     from .api.triplets import solve_triplets, triplets_model
     from .classify import energy_predict, knn_predict
     from .core.protocols import Penalty
+    from .estimators.classifier import MetricClassifier
     from .estimators.kernel import KernelLMNN
     from .estimators.lmnn import LMNN, LMNNClassifier
+    from .estimators.mcml import MCML
     from .estimators.mmc import MMC
     from .estimators.multi_metric import MultiMetricLMNN
     from .estimators.pola import POLA
     from .estimators.rca import RCA
+    from .estimators.triplets import TripletMetric
     from .io.sdpa import export_sdpa
     from .io.storage import load, save
     from .plotting import plot_convergence, plot_embedding, plot_feature_weights
     from .programs.kernel import KernelResult
+    from .selection.retrieval import retrieval_scores
 
 __version__ = "0.1.0"
 
@@ -61,18 +65,22 @@ _MODULES = {
     "api.triplets": "solve_triplets triplets_model",
     "classify": "energy_predict knn_predict",
     "core.protocols": "Penalty",
+    "estimators.classifier": "MetricClassifier",
     "estimators.kernel": "KernelLMNN",
     "estimators.lmnn": "LMNN LMNNClassifier",
+    "estimators.mcml": "MCML",
     "estimators.mmc": "MMC",
     "estimators.multi_metric": "MultiMetricLMNN",
     "estimators.pola": "POLA",
     "estimators.rca": "RCA",
+    "estimators.triplets": "TripletMetric",
     "io.sdpa": "export_sdpa",
     "io.storage": "load save",
     "plotting": "plot_convergence plot_embedding plot_feature_weights",
     "programs.kernel": "KernelResult",
     "result": "Interrupted LMNNResult MCMLResult MMCResult MultiMetricResult POLAResult Result "
     "Status TripletResult",
+    "selection.retrieval": "retrieval_scores",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -203,6 +203,8 @@ class MCMLResult(Result):
         With its `name`, its absolute `weight`, and its `prior` in the units of X.
     regularization, diagonal, sample_weight
         The program's settings.
+    scale
+        As in `LMNNResult`.
     """
 
     dual: Floats
@@ -211,8 +213,10 @@ class MCMLResult(Result):
     regularization: float
     diagonal: bool
     sample_weight: Floats | None
+    scale: Floats | None = None
 
     _arrays = Result._arrays | {
+        "scale": "?f columns",
         "dual": "f any columns",
         "targets": "?iu rows neighbours <=rows",
         "sample_weight": "?f rows",
@@ -231,6 +235,8 @@ class TripletResult(Result):
         With its `name`, its absolute `weight`, and its `prior` in the units of X.
     tuples, weights, regularization, diagonal
         The program's settings.
+    scale
+        As in `LMNNResult`.
     """
 
     dual: Floats
@@ -239,8 +245,10 @@ class TripletResult(Result):
     penalty: Any
     regularization: float
     diagonal: bool
+    scale: Floats | None = None
 
     _arrays = Result._arrays | {
+        "scale": "?f columns",
         "tuples": "iu tuples any",
         "dual": "f tuples",
         "weights": "?f tuples",

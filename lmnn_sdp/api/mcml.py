@@ -37,6 +37,7 @@ def solve_mcml(
     prior: ArrayLike | None = None,
     diagonal: bool = False,
     sample_weight: ArrayLike | None = None,
+    targets: ArrayLike | None = None,
     n_components: int | None = None,
     solver: str = "auto",
     tol: float = 1e-3,
@@ -82,7 +83,7 @@ def solve_mcml(
     optimal frobenius (4, 4)
     """
     monitor, algorithm = Monitor(tol, max_iter, max_time, verbose), find_solver("mcml", solver)
-    data = Labelled(X, y, n_neighbors, None, sample_weight)
+    data = Labelled(X, y, n_neighbors, targets, sample_weight)
     choice = PenaltyChoice(data.X.shape[1], penalty, regularization, prior, diagonal, tol)
     with _stated(data, choice, n_components, client) as program:
         return solve_penalized(program, monitor, algorithm, warm_start)

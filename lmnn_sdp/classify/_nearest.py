@@ -1,5 +1,7 @@
 """Exact nearest rows, by ball tree or brute force, with ties going to the lower row index."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
@@ -55,3 +57,48 @@ def nearest_rows(pool: Floats, queries: Floats, k: int, search: str) -> tuple[In
             unsettled[block] = (width < n) & (farthest <= distances[block, -1] + noise)
         width *= 4
     return rows, distances
+
+
+def all_distances(queries: Floats, pool: Floats) -> Floats:
+    """Squared distances by one product. The origin is a row, so whole numbers stay exact."""
+    queries, pool = queries - pool[0], pool - pool[0]
+    D = (-2 * queries) @ pool.T
+    D += squared_norms(pool)
+    D += squared_norms(queries)[:, None]
+    return np.maximum(D, 0, out=D)
+
+
+def strips(n_queries: int, width: int) -> list[slice]:
+    """Blocks of queries, each of which needs `width` entries."""
+    step = max(1, BLOCK_ENTRIES // width)
+    return [slice(start, start + step) for start in range(0, n_queries, step)]
+
+
+def ranked_blocks(
+    queries: Floats, pool: Floats, k: int, groups: tuple[Ints, Ints] | None = None
+) -> Iterator[tuple[slice, Ints]]:
+    """Blocks of queries with their min(k, len(pool)) nearest rows, for a k of any size.
+
+    With the `groups` of the queries and of the pool, a query skips its own, and -1 pads.
+    """
+    k = min(k, len(pool))
+    for block in strips(len(queries), len(pool)):
+        D = all_distances(queries[block], pool)
+        if groups is not None:
+            D[groups[0][block, None] == groups[1]] = np.inf
+        last = np.partition(D, k - 1, axis=1)[:, k - 1, None]
+        taken, tied = last > D, last == D
+        taken |= tied & (tied.cumsum(axis=1) <= k - taken.sum(axis=1, keepdims=True))
+        rows, distances = np.nonzero(taken)[1].reshape(-1, k), D[taken].reshape(-1, k)
+        rows[np.isinf(distances)] = -1
+        yield block, np.take_along_axis(rows, distances.argsort(axis=1, kind="stable"), axis=1)
+
+
+def targets_apart(X: Floats, codes: Ints, groups: Ints, k: int) -> Ints:
+    """Each row's k nearest classmates outside its group, padded with -1."""
+    targets = np.full((len(X), k), -1)
+    for members in np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]):
+        own = groups[members]
+        for block, found in ranked_blocks(X[members], X[members], k, (own, own)) if len(own) else ():
+            targets[members[block], : found.shape[1]] = np.where(found >= 0, members[found], -1)
+    return targets

@@ -1,6 +1,7 @@
 """Training rows with their metrics: what both decision rules measure distances against."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_features
 
-from ._nearest import SEARCHES, nearest_rows
+from ._nearest import SEARCHES, all_distances, nearest_rows
 
 
 class Reference:
@@ -50,6 +51,17 @@ class Reference:
         parts = self.partition[rows]
         for part in np.unique(parts):
             yield int(part), rows[parts == part]
+
+    def distances(self, queries: Floats) -> Floats:
+        """The squared distance from each query to every training row."""
+        D = np.empty((len(queries), len(self.X)))
+        for part, members, pool in self._pools:
+            D[:, members] = all_distances(self.project(queries, part), pool)
+        return D
+
+    @cached_property
+    def _pools(self) -> list[tuple[int, Ints, Floats]]:
+        return [(part, rows, self.project(self.X[rows], part)) for part, rows in self.parts()]
 
     def nearest(self, queries: Floats, k: int, among: Ints | None = None) -> tuple[Ints, Floats]:
         """Up to k training rows for each query, nearest first, and their squared distances."""

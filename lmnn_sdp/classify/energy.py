@@ -83,7 +83,7 @@ def energy_predict(
     targets = find_targets(reference.X, codes, k) if targets is None else np.asarray(targets)
     if targets.ndim != 2 or len(targets) != n or not np.isin(targets, np.arange(-1, n)).all():
         raise ValueError(f"targets must have shape ({n}, k) and hold row indices or -1.")
-    energy = _Energy(
+    energy = Energy(
         reference,
         codes,
         targets,
@@ -92,12 +92,10 @@ def energy_predict(
         check_real("margin", margin, 0),
         reference if test_targets == "learned" else Reference(reference.X, None, None, search),
     )
-    step = max(1, BLOCK_PAIRS // (len(classes) * k + k * d))
-    blocks = np.split(queries, range(step, len(queries), step))
-    return classes[np.concatenate([energy.least(block) for block in blocks])]
+    return classes[energy.labels(queries)]
 
 
-class _Energy:
+class Energy:
     """Absent targets have distance -inf, so that their hinges vanish."""
 
     def __init__(
@@ -115,7 +113,23 @@ class _Energy:
         self.perimeters = 1 + self._distances(reference.X, targets)
         self.scale = k / np.minimum(np.bincount(codes), k)
 
-    def least(self, queries: Floats) -> Ints:
+    def labels(self, queries: Floats) -> Ints:
+        return np.concatenate([self._least(block) for block in self._blocks(queries, 1)])
+
+    def energies(self, queries: Floats) -> Floats:
+        """Of every label for every query."""
+        found = []
+        for block in self._blocks(queries, len(self.scale)):
+            reach, homes, _ = self._try_labels(block)
+            rows, labels = np.indices(homes.shape).reshape(2, -1)
+            found.append(self._exact(block[rows], labels, reach[rows, labels], homes[rows, labels]))
+        return np.concatenate(found).reshape(len(queries), -1)
+
+    def _blocks(self, queries: Floats, copies: int) -> list[Floats]:
+        step = max(1, BLOCK_PAIRS // (self.k * (len(self.scale) + copies * queries.shape[1])))
+        return np.split(queries, range(step, len(queries), step))
+
+    def _least(self, queries: Floats) -> Ints:
         """Search only the labels whose lower bound does not already rule them out."""
         reach, homes, bounds = self._try_labels(queries)
         energies = np.full(bounds.shape, np.inf)

@@ -105,6 +105,8 @@ def _other_metric(model: Model, X: Floats) -> str | None:
     used, proved = getattr(model.fitted, "components_", None), model.result.L
     if used is None:
         return None
+    if getattr(model.fitted, "unchanged_", False):
+        return None  # The estimator says that it does not apply a learned metric.
     if getattr(model.result, "diagonal", False):
         proved = proved[: model.fitted.n_components]
     elif proved.ndim == 2:

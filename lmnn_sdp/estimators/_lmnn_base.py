@@ -1,14 +1,13 @@
-"""The `fit` and `predict` that the LMNN estimators share."""
+"""The `fit` that the LMNN estimators share."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats, Ints
@@ -19,24 +18,23 @@ from lmnn_sdp._validation import (
     derived_from,
     warn_of_small_classes,
 )
-from lmnn_sdp.classify import energy_predict, knn_predict
-from lmnn_sdp.classify._nearest import SEARCHES
-from lmnn_sdp.classify.energy import TEST_TARGETS
-from lmnn_sdp.geometry.linalg import column_spread
+from lmnn_sdp.geometry.linalg import column_spread, psd_factor
 from lmnn_sdp.result import Interrupted, LMNNResult
+from lmnn_sdp.selection.search import UNCHANGED, Search, Setting
+from lmnn_sdp.selection.trials import Clock
 
-from ._base import MetricEstimator
-from ._passes import Job, Passes, Setting
-from ._selection import Clock
-from ._tuning import PASSES, STRENGTHS, Choices, choose_setting
+from ._passes import Job, Passes, Program
+from ._tuned import Tuned, check_teachable, open_values, scalings
 
-# Columns whose spreads differ by less than this factor are not worth a trial of standardising.
-SAME_SCALE = 1.5
 REDUCTIONS = ("optimize", "truncate")
-RULES = ("knn", "energy")
+STRENGTHS = (0.0, 0.01, 0.1, 1.0, 10.0, 100.0)
+POOLINGS = (0.0, 0.1, 0.4, 1.0)
+PASSES = (1, 2, 3, 4, 5)
+# Where a search starts, if not at the first value.
+FIRST = {"regularization": 1.0, "pooling": 0.4}
 
 
-class TunedLMNN(MetricEstimator):
+class TunedLMNN(Tuned):
     """Chooses the settings left as "auto" on held-out rows, then solves on all rows."""
 
     n_neighbors: int
@@ -47,7 +45,6 @@ class TunedLMNN(MetricEstimator):
     tol: float
     max_iter: int | None
     max_time: float | None
-    random_state: Any
     verbose: bool | None
 
     def _learn(
@@ -55,6 +52,7 @@ class TunedLMNN(MetricEstimator):
         X: Floats,
         classes: np.ndarray,
         codes: Ints,
+        groups: Ints | None,
         *,
         standardize: bool | str,
         strengths: Sequence[float] = STRENGTHS,
@@ -64,30 +62,77 @@ class TunedLMNN(MetricEstimator):
         target_space: Floats | None = None,
         clock: Clock | None = None,
         charge: dict[str, Any] | None = None,
-    ) -> tuple[LMNNResult, Floats]:
-        """The result in the units of X, and the column scales of its program."""
+        class_weights: Floats | None = None,
+    ) -> tuple[LMNNResult, Floats, Floats]:
+        """The result in the units of X, the column scales of its program, and the map to use."""
         check_width(X)
+        check_teachable(codes, groups)
         job = self._job(X, clock or Clock(self.max_time), charge or {})
         strengths = open_values("regularization", self.regularization, strengths, check_real, 0)
-        choices = Choices(
-            _scalings(standardize, X, strength_is_open=len(strengths) > 1),
-            strengths,
-            open_values("n_passes", self.n_passes, PASSES, check_integer, 1),
-            poolings,
-        )
+        choices: dict[str, Sequence[Any]] = {
+            "standardize": scalings(standardize, X, strength_is_open=len(strengths) > 1),
+            "regularization": strengths,
+            "n_passes": open_values("n_passes", self.n_passes, PASSES, check_integer, 1),
+            "pooling": poolings,
+        }
         warn_of_small_classes(classes, codes, job.n_neighbors)
-        passes = Passes(job, X, classes[codes], partition, target_space)
+        weights = None if class_weights is None else class_weights[codes]
+        passes = Passes(job, X, classes[codes], partition, target_space, groups, weights)
         try:
             with derived_from(X):
-                setting: Setting = choose_setting(passes, codes, choices)
-                result = passes.final(setting, n_components)
+                program = Program(**self._search(passes, codes, choices))
+                result = passes.final(program, n_components)
         except KeyboardInterrupt as stop:
             if isinstance(stop, Interrupted) or job.latest is None:
                 raise
             raise Interrupted(job.latest) from None
-        self.regularization_, self.n_passes_ = setting.regularization, setting.n_passes
+        self.regularization_, self.n_passes_ = program.regularization, program.n_passes
         self.n_iter_ = len(result.history)
-        return result, job.scale(setting.standardize)
+        L = _unchanged(job, program.standardize) if self.unchanged_ else result.L
+        return result, job.scale(program.standardize), L
+
+    def _search(self, passes: Passes, codes: Ints, choices: dict[str, Sequence[Any]]) -> Setting:
+        """Settle the single metric first, then pooling, whose solves cost the most."""
+        first = {
+            name: FIRST[name] if name in FIRST and FIRST[name] in values else values[0]
+            for name, values in choices.items()
+        }
+        if all(len(values) == 1 for values in choices.values()):
+            self._record(None)
+            return first
+        job, X, groups = replace(passes.job), passes.X, passes.groups
+        if job.deadline < np.inf:
+            job.deadline -= job.time_left / 2
+        folds = self._folds(X, codes, groups, job.random_state)
+        learners = [passes.subset(train, job) for train, _ in folds]
+
+        def trial(setting: Setting, fold: int) -> Floats:
+            if "unchanged" in setting:
+                L, partition = _unchanged(job, setting["standardize"]), None
+            else:
+                result = learners[fold].trial(Program(**setting))
+                L, partition = result.L, getattr(result, "partition", None)
+            errors = self._errors(X, codes, groups, folds[fold], L, job.n_neighbors, partition)
+            if passes.weights is None or self.validation == "classes":
+                return errors
+            return errors * passes.weights[folds[fold][1]]
+
+        search = Search(len(folds), trial, lambda: job.time_left, job.verbose)
+        try:
+            # The scaling whose own neighbours, and so whose first targets, are better.
+            plain = search.least(UNCHANGED | {"standardize": s} for s in choices["standardize"])
+            best = first | {"standardize": plain["standardize"], "pooling": None}
+            best = search.descend(best, "regularization", choices["regularization"])
+            best = search.descend(best, "n_passes", choices["n_passes"], standard_errors=1)
+            best["pooling"] = first["pooling"]
+            best = search.descend(best, "pooling", choices["pooling"])
+            is_open = len(choices["regularization"]) > 1
+            self._record(search, is_open and self._loses_to_unchanged(search, best, plain))
+            return best
+        finally:
+            passes.job.latest = job.latest
+            if learners:
+                passes.start_from(learners[0])
 
     def _job(self, X: Floats, clock: Clock, charge: dict[str, Any]) -> Job:
         return Job(
@@ -104,72 +149,8 @@ class TunedLMNN(MetricEstimator):
         )
 
 
-class NeighborClassifier(ClassifierMixin, TunedLMNN):
-    """Keeps the training rows, and labels new ones under `components_`."""
-
-    rule: str
-    energy_margin: float
-    energy_targets: str
-    search: str
-    components_: Floats
-    result_: LMNNResult
-
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """The label of each row, by `rule`."""
-        rows = self._check_rows(X)
-        self._check_rule()
-        shared: dict[str, Any] = {
-            "n_neighbors": self.n_neighbors,
-            "L": self.components_,
-            "partition": getattr(self.result_, "partition", None),
-            "search": self.search,
-        }
-        if self.rule == "knn":
-            return self.classes_[knn_predict(self.X_fit_, self.codes_, rows, **shared)]
-        codes = energy_predict(
-            self.X_fit_,
-            self.codes_,
-            rows,
-            targets=self.result_.targets,
-            mu=self.result_.mu,
-            margin=self.energy_margin,
-            test_targets=self.energy_targets,
-            **shared,
-        )
-        return self.classes_[codes]
-
-    def _check_rule(self) -> None:
-        check_option("rule", self.rule, RULES)
-        check_option("energy_targets", self.energy_targets, TEST_TARGETS)
-        check_option("search", self.search, SEARCHES)
-        check_real("energy_margin", self.energy_margin, 0)
-
-    def _remember(self, X: Floats, classes: np.ndarray, codes: Ints) -> None:
-        self.X_fit_, self.classes_, self.codes_ = X.copy(), classes, codes
-
-
-def open_values(
-    name: str, value: Any, automatic: Sequence[Any], check: Callable[..., Any], *limits: Any
-) -> Sequence[Any]:
-    """The values to choose among: `automatic` for "auto", or else the one that was given."""
-    if isinstance(value, str) and value == "auto":
-        return automatic
-    try:
-        return (check(name, value, *limits),)
-    except ValueError as error:
-        raise ValueError(str(error).replace("must be", 'must be "auto" or', 1)) from None
-
-
-def check_option(name: str, value: Any, options: tuple[Any, ...]) -> None:
-    if np.ndim(value) or value not in options:
-        raise ValueError(f"{name} must be one of {options}, not {value!r}.")
-
-
-def _scalings(standardize: bool | str, X: Floats, strength_is_open: bool) -> tuple[bool, ...]:
-    check_option("standardize", standardize, ("auto", True, False))
-    if standardize != "auto":
-        return (bool(standardize),)
-    # A strength means something only for one scaling, so a given one keeps the columns as they are.
-    spread = column_spread(X)[np.ptp(X, axis=0) > 0]
-    differ = len(spread) > 0 and spread.max() > SAME_SCALE * spread.min()
-    return (False, True) if strength_is_open and differ else (False,)
+def _unchanged(job: Job, standardize: bool) -> Floats:
+    prior = job.charge.get("prior")
+    if prior is None:
+        return np.diag(1 / job.scale(standardize))
+    return np.diag(np.sqrt(np.diag(prior))) if job.charge["diagonal"] else psd_factor(prior)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import roc_auc_score
 from sklearn.utils import check_random_state
 
-from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import check_width
-from lmnn_sdp.geometry.scatter import Scatter
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import check_integer, check_width
 from lmnn_sdp.programs.similarity import (
     ClassPairs,
     ListedPairs,
@@ -20,57 +19,101 @@ from lmnn_sdp.programs.similarity import (
     check_not_pairs,
     read_pairs,
 )
+from lmnn_sdp.selection.errors import pair_errors
+from lmnn_sdp.selection.folds import N_FOLDS, check_groups, held_out_folds, split_tuples
+from lmnn_sdp.selection.search import Search, Setting
+from lmnn_sdp.selection.trials import Clock
 
 from ._base import MetricTransformer
-from ._selection import N_FOLDS, choose, quiet_trials
+from ._tuned import Tuned, check_teachable
+
+# With groups, labels' pairs must be listed. This many of each kind: memory against sampling noise.
+GROUPED_PAIRS = 200_000
 
 
-class PairLearner(MetricTransformer):
+class PairLearner(MetricTransformer, Tuned):
+    max_pairs: int | None = None
+    verbose: bool | None
+
     def _check_pairs(
-        self, X: ArrayLike, y: ArrayLike | None, similar: Any, dissimilar: Any
-    ) -> tuple[Floats, Pairs]:
+        self, X: ArrayLike, y: ArrayLike | None, similar: Any, dissimilar: Any, groups: Any
+    ) -> tuple[Floats, Pairs, Ints | None]:
         check_not_pairs(X, y)
         check_width(X)
         if similar is None and dissimilar is None:
             rows, _, codes = self._check_training(X, y)
-            return rows, ClassPairs(codes)
+            check_teachable(codes, apart := check_groups(groups, len(rows)))
+            return rows, ClassPairs(codes), apart
         rows = self._check_rows(X, reset=True)
-        return rows, read_pairs(len(rows), y, similar, dissimilar)
+        return rows, read_pairs(len(rows), y, similar, dissimilar), check_groups(groups, len(rows))
+
+    def _drawn(self, pairs: Pairs, groups: Ints | None = None) -> Pairs:
+        """The pairs to learn from. Those that the caller listed are all kept."""
+        limit = np.inf if groups is None else GROUPED_PAIRS
+        if self.max_pairs is not None:
+            limit = check_integer("max_pairs", self.max_pairs, 1)
+        if isinstance(pairs, ListedPairs):
+            return pairs
+        if max(pairs.counts) > limit:
+            pairs = pairs.sample(int(limit), check_random_state(self.random_state))
+        if groups is None:
+            return pairs
+        similar, dissimilar = pairs.listed()
+        return ListedPairs(similar[np.not_equal(*groups[similar].T)], dissimilar)
+
+    def _pair_search(
+        self,
+        X: Floats,
+        pairs: Pairs,
+        groups: Ints | None,
+        name: str,
+        learn: Callable[[Floats, Pairs, float], Floats],
+        clock: Clock,
+    ) -> Search:
+        """Listed pairs have no labels to vote with, so some are held out, and are to be ranked."""
+        if isinstance(pairs, ClassPairs):
+            codes = pairs.codes
+            folds = self._folds(X, codes, groups, self.random_state)
+            scorers = [partial(self._errors, X, codes, groups, fold) for fold in folds]
+
+            @cache
+            def training(fold: int) -> tuple[Floats, Pairs]:
+                rows = folds[fold][0]
+                own = ClassPairs(np.unique(codes[rows], return_inverse=True)[1])
+                return X[rows], self._drawn(own, None if groups is None else groups[rows])
+        else:
+            splits = self._pair_splits(X, pairs, groups)
+            scorers = [partial(pair_errors, X, *held) for _, held in splits]
+
+            @cache
+            def training(fold: int) -> tuple[Floats, Pairs]:
+                return X, ListedPairs(*splits[fold][0])
+
+        def trial(setting: Setting, fold: int) -> Floats:
+            if "unchanged" in setting:
+                return scorers[fold](np.eye(X.shape[1]))
+            return scorers[fold](learn(*training(fold), setting[name]))
+
+        return Search(len(scorers), trial, partial(clock.left, trial=True), self.verbose)
+
+    def _pair_splits(self, X: Floats, pairs: ListedPairs, groups: Ints | None) -> list[Any]:
+        if self.validation != "rows":
+            raise ValueError(f'Without labels, validation must be "rows", not {self.validation!r}.')
+        if groups is not None or self.cv is not None:
+            splits = []
+            no_labels = np.zeros(len(X), int)
+            for fold in held_out_folds(X, no_labels, groups, self.cv, "rows", self.random_state):
+                sides = [[kind[side] for side in split_tuples(kind, fold)] for kind in pairs]
+                if all(len(side) for kind in sides for side in kind):
+                    splits.append(tuple(zip(*sides, strict=True)))
+            return splits
+        if min(pairs.counts) < N_FOLDS:
+            return []
+        random = check_random_state(self.random_state)
+        sides = [np.split(random.permutation(kind), [len(kind) // N_FOLDS]) for kind in pairs]
+        return [([rest for _, rest in sides], [held for held, _ in sides])]
 
 
 def as_arguments(pairs: Pairs) -> dict[str, Any]:
     """The keywords that hand `pairs` to a `solve_*` function."""
     return {"y": pairs.codes} if isinstance(pairs, ClassPairs) else pairs._asdict()
-
-
-def choose_on_pairs(
-    candidates: Sequence[float],
-    learn: Callable[[Floats, Pairs], Iterable[Floats]],
-    X: Floats,
-    pairs: Pairs,
-    random_state: Any,
-) -> float:
-    """As `choose`. Listed pairs have no labels to vote with, so a share of them is held out, and
-    the best candidate most often ranks a dissimilar pair as farther than a similar one.
-    """
-    if isinstance(pairs, ClassPairs):
-        return choose(
-            candidates,
-            lambda rows, codes: learn(rows, ClassPairs(codes)),
-            X,
-            pairs.codes,
-            random_state=random_state,
-        )
-    if min(pairs.counts) < N_FOLDS:
-        return candidates[0]
-    random = check_random_state(random_state)
-    shuffled = [random.permutation(kind) for kind in pairs]
-    held = ListedPairs(*(kind[: len(kind) // N_FOLDS] for kind in shuffled))
-    training = ListedPairs(*(kind[len(kind) // N_FOLDS :] for kind in shuffled))
-    is_dissimilar = np.repeat([False, True], held.counts)
-    with quiet_trials():
-        scores = [
-            roc_auc_score(is_dissimilar, Scatter(*np.concatenate(held).T).distances(X @ L.T))
-            for L in learn(X, training)
-        ]
-    return candidates[int(np.argmax(scores))]

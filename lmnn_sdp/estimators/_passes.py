@@ -9,16 +9,15 @@ import numpy as np
 
 import lmnn_sdp
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.classify._nearest import targets_apart
 from lmnn_sdp.geometry.targets import find_targets
 from lmnn_sdp.result import Interrupted, LMNNResult
+from lmnn_sdp.selection.trials import LOOSE_TOL, quiet_trials
 
-from ._selection import quiet_trials
-
-# The gap for solves that only rank settings or pick the next targets: time against their noise.
-LOOSE_TOL = 0.03
+from ._paths import in_units_of_x
 
 
-class Setting(NamedTuple):
+class Program(NamedTuple):
     """One program. `pooling` is None for a single metric."""
 
     standardize: bool
@@ -59,7 +58,7 @@ class Passes:
     """Pass 1 takes the Euclidean targets; each later pass takes them under the pass before.
 
     Programs are solved on X / scale, and their results are returned in the units of X. The first
-    targets are the neighbours in `target_space`, if that is given.
+    targets are the neighbours in `target_space`, if that is given. No target is of the same group.
     """
 
     def __init__(
@@ -69,41 +68,45 @@ class Passes:
         labels: np.ndarray,
         partition: Any = None,
         target_space: Floats | None = None,
+        groups: Ints | None = None,
+        weights: Floats | None = None,
     ) -> None:
+        self.groups, self.weights = groups, weights
         self.job, self.X, self.labels, self.partition = job, X, labels, partition
         self._target_space = X if target_space is None else target_space
         self._codes = np.unique(labels, return_inverse=True)[1]
-        self._trials: dict[Setting, LMNNResult] = {}
-        self._borrowed: dict[Setting, LMNNResult] = {}
+        self._trials: dict[Program, LMNNResult] = {}
+        self._borrowed: dict[Program, LMNNResult] = {}
         self._first_targets: dict[bool, Ints] = {}
 
     def subset(self, rows: Ints, job: Job) -> "Passes":
         partition = np.asarray(self.partition)[rows] if np.ndim(self.partition) else self.partition
-        return Passes(job, self.X[rows], self._codes[rows], partition, self._target_space[rows])
+        groups, weights = (None if a is None else a[rows] for a in (self.groups, self.weights))
+        space = self._target_space[rows]
+        return Passes(job, self.X[rows], self._codes[rows], partition, space, groups, weights)
 
     def start_from(self, other: "Passes") -> None:
         """Let the trials on other rows serve as starts, if their parts mean the same as ours."""
-        same_parts = isinstance(self.partition, str) or (
-            np.ndim(self.partition) and np.isin(self.partition, other.partition).all()
-        )
+        same_parts = np.ndim(self.partition) and np.isin(self.partition, other.partition).all()
+        if isinstance(self.partition, str):
+            same_parts = self._codes.max() == other._codes.max()
         self._borrowed = {
             setting: result
             for setting, result in other._trials.items()
             if setting.pooling is None or same_parts
         }
 
-    def trial(self, setting: Setting) -> LMNNResult:
+    def trial(self, setting: Program) -> LMNNResult:
         """The answer at a loose tolerance."""
         if setting not in self._trials:
             self._trials[setting] = self._solve(setting, final=False)
         return self._trials[setting]
 
-    def final(self, setting: Setting, n_components: int | None) -> LMNNResult:
+    def final(self, setting: Program, n_components: int | None) -> LMNNResult:
         """The answer at the caller's tolerance, with its warnings."""
         return self._solve(setting, final=True, n_components=n_components)
 
-    def _targets(self, setting: Setting) -> Ints:
-        k = self.job.n_neighbors
+    def _targets(self, setting: Program) -> Ints:
         if setting.pooling is not None:
             return self.trial(setting._replace(pooling=None)).targets
         if setting.n_passes > 1:
@@ -111,14 +114,19 @@ class Passes:
                 before = self.trial(setting._replace(n_passes=n_passes))
             if not before.L.any():  # The zero metric ranks nothing.
                 return before.targets
-            return find_targets((self.X - self.X[0]) @ before.L.T, self._codes, k)
+            return self._nearest((self.X - self.X[0]) @ before.L.T)
         if setting.standardize not in self._first_targets:
             space = self._target_space
             space = (space - space[0]) / self.job.spread if setting.standardize else space
-            self._first_targets[setting.standardize] = find_targets(space, self._codes, k)
+            self._first_targets[setting.standardize] = self._nearest(space)
         return self._first_targets[setting.standardize]
 
-    def _start(self, setting: Setting) -> LMNNResult | None:
+    def _nearest(self, space: Floats) -> Ints:
+        if self.groups is None:
+            return find_targets(space, self._codes, self.job.n_neighbors)
+        return targets_apart(space, self._codes, self.groups, self.job.n_neighbors)
+
+    def _start(self, setting: Program) -> LMNNResult | None:
         """The solved program most like this one; the latest wins a tie."""
         solved = self._borrowed | self._trials
         usable = [
@@ -128,7 +136,7 @@ class Passes:
             and (other.pooling is None or setting.pooling is not None)
         ]
 
-        def unlikeness(other: Setting) -> tuple[int, float, float]:
+        def unlikeness(other: Program) -> tuple[int, float, float]:
             return (
                 abs(other.n_passes - setting.n_passes),
                 abs(np.log((other.regularization + 1e-3) / (setting.regularization + 1e-3))),
@@ -137,12 +145,13 @@ class Passes:
 
         return solved[min(usable, key=unlikeness)] if usable else None
 
-    def _solve(self, setting: Setting, final: bool, n_components: int | None = None) -> LMNNResult:
+    def _solve(self, setting: Program, final: bool, n_components: int | None = None) -> LMNNResult:
         job = self.job
         targets, start = self._targets(setting), self._start(setting)
         scale = job.scale(setting.standardize)
         solve: Any = lmnn_sdp.solve_lmnn
-        own: dict[str, Any] = {"n_components": n_components, **job.charge}
+        own: dict[str, Any] = {"n_components": n_components, "sample_weight": self.weights}
+        own |= job.charge
         if own.get("prior") is not None:
             own["prior"] = own["prior"] * np.outer(scale, scale)
         if setting.pooling is not None:
@@ -171,10 +180,6 @@ class Passes:
                     **own,
                 )
         except Interrupted as stop:
-            raise Interrupted(_in_units_of_x(stop.result, scale)) from None
-        job.latest = result = _in_units_of_x(result, scale)
+            raise Interrupted(in_units_of_x(stop.result, scale)) from None
+        job.latest = result = in_units_of_x(result, scale)
         return result
-
-
-def _in_units_of_x(result: Any, scale: Floats) -> LMNNResult:
-    return replace(result, L=result.L / scale, scale=scale) if (scale != 1).any() else result

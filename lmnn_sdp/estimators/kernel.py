@@ -13,11 +13,12 @@ from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import derived_from
 from lmnn_sdp.programs.kernel import Kernel, KernelResult, fit_in_time, hurried, target_space
 from lmnn_sdp.result import Interrupted
+from lmnn_sdp.selection.folds import check_groups
+from lmnn_sdp.selection.trials import Clock
 
 from ._base import MetricTransformer, leading_components
-from ._lmnn_base import REDUCTIONS, TunedLMNN, check_option
-from ._selection import Clock
-from ._tuning import STRENGTHS
+from ._lmnn_base import REDUCTIONS, STRENGTHS, TunedLMNN
+from ._tuned import check_option
 
 
 class KernelLMNN(MetricTransformer, TunedLMNN):
@@ -40,7 +41,7 @@ class KernelLMNN(MetricTransformer, TunedLMNN):
     components_ : ndarray of shape (n_components, n_coordinates)
         The map L on ``result_.coordinates(X)``. `get_mahalanobis_matrix` acts there too.
     result_ : KernelResult
-    regularization_, n_passes_, n_iter_
+    regularization_, n_passes_, n_iter_, cv_results_, unchanged_
         As in `LMNN`.
 
     Examples
@@ -65,6 +66,8 @@ class KernelLMNN(MetricTransformer, TunedLMNN):
         n_passes: int | str = "auto",
         n_components: int | None = None,
         reduction: str = "optimize",
+        cv: Any = None,
+        validation: str = "rows",
         solver: str = "auto",
         tol: float = 1e-3,
         max_iter: int | None = None,
@@ -83,6 +86,8 @@ class KernelLMNN(MetricTransformer, TunedLMNN):
         self.n_passes = n_passes
         self.n_components = n_components
         self.reduction = reduction
+        self.cv = cv
+        self.validation = validation
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -90,11 +95,11 @@ class KernelLMNN(MetricTransformer, TunedLMNN):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn the metric from rows, or their precomputed kernel matrix, and class labels."""
         rows, classes, codes = self._check_training(X, y)
         check_option("reduction", self.reduction, REDUCTIONS)
-        clock = Clock(self.max_time)
+        clock, apart = Clock(self.max_time), check_groups(groups, len(rows))
         settings = self.kernel, self.gamma, self.degree, self.coef0, self.n_landmarks
         kernel_map, cut_short = fit_in_time(clock.left(), rows, *settings, self.random_state)
         coordinates = kernel_map.coordinates(rows)
@@ -105,10 +110,11 @@ class KernelLMNN(MetricTransformer, TunedLMNN):
 
         try:
             with derived_from(None if self.kernel == "precomputed" else rows):
-                linear, _ = self._learn(
+                linear, _, L = self._learn(
                     coordinates,
                     classes,
                     codes,
+                    apart,
                     standardize=False,
                     strengths=[strength for strength in STRENGTHS if strength > 0],
                     n_components=n_components if self.reduction == "optimize" else None,
@@ -118,7 +124,7 @@ class KernelLMNN(MetricTransformer, TunedLMNN):
         except Interrupted as stop:
             raise Interrupted(attach(stop.result)) from None
         self.result_ = attach(linear)
-        self.components_ = leading_components(linear.L, coordinates, n_components)
+        self.components_ = leading_components(L, coordinates, n_components)
         return self
 
     def __sklearn_tags__(self) -> Tags:

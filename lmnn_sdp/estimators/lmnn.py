@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.api._penalty import PenaltyChoice
 from lmnn_sdp.core.protocols import Penalty
+from lmnn_sdp.selection.folds import check_groups
 
 from ._base import MetricTransformer
-from ._lmnn_base import REDUCTIONS, NeighborClassifier, TunedLMNN, check_option
-from ._tuning import STRENGTHS
+from ._lmnn_base import REDUCTIONS, STRENGTHS, TunedLMNN
+from ._lmnn_rules import LMNNRules
+from ._tuned import check_option, check_penalty
 
 
 class _LinearLMNN(MetricTransformer, TunedLMNN):
@@ -23,28 +24,25 @@ class _LinearLMNN(MetricTransformer, TunedLMNN):
     prior: Any
     diagonal: bool
 
-    def _fit_metric(self, X: Floats, classes: np.ndarray, codes: Ints) -> None:
+    def _fit_metric(self, X: Floats, classes: np.ndarray, codes: Ints, groups: Ints | None, class_weights: Floats | None = None) -> None:
         n_components = self._check_n_components(X.shape[1])
         check_option("reduction", self.reduction, REDUCTIONS)
-        choice = PenaltyChoice(X.shape[1], self.penalty, 1.0, self.prior, self.diagonal)
+        choice = check_penalty(self, X.shape[1])
         rank = n_components if self.reduction == "optimize" and not choice.diagonal else None
         strengths: Any = STRENGTHS if self.penalty == "trace" else STRENGTHS[1:]
         if choice.kind is None:
             strengths = (1.0,)  # An object has a weight of its own.
-            if choice.prior is not None and self.standardize is True:
-                raise ValueError(
-                    "A Penalty object's prior cannot be rescaled, so it cannot go with "
-                    "standardize=True. Name the penalty and pass prior= instead."
-                )
         elif self.penalty == "logdet" and (rank or X.shape[1]) < X.shape[1]:
             raise ValueError(
                 "penalty='logdet' is infinite below full rank, so n_components needs "
                 "reduction='truncate'."
             )
-        self.result_, self.scale_ = self._learn(
+        self.result_, self.scale_, L = self._learn(
             X,
             classes,
             codes,
+            groups,
+            class_weights=class_weights,
             standardize=self.standardize,
             strengths=strengths,
             n_components=rank,
@@ -54,7 +52,7 @@ class _LinearLMNN(MetricTransformer, TunedLMNN):
                 "diagonal": choice.diagonal,
             },
         )
-        self._set_components(self.result_.L, X, choice.diagonal)
+        self._set_components(L, X, choice.diagonal)
 
 
 class LMNN(_LinearLMNN):
@@ -87,6 +85,11 @@ class LMNN(_LinearLMNN):
     reduction : {"optimize", "truncate"}, default="optimize"
         How to reach `n_components`: optimise a rectangular L, which is not a convex program, or
         keep the leading outputs of the optimal square L.
+    cv : int, splitter or iterable of splits, optional
+        The default is stratified fifths of the rows or groups, until 1,000 rows are held out.
+    validation : {"rows", "classes"}, default="rows"
+        "classes" holds out whole classes and scores by MAP@R: for a metric that is to serve
+        classes which it has not seen.
     solver, tol, max_iter, verbose
         As in `solve_lmnn`.
     max_time : float, optional
@@ -103,6 +106,10 @@ class LMNN(_LinearLMNN):
         ``X / scale_``; its `L` is in the units of X.
     regularization_, n_passes_
         The settings used.
+    cv_results_ : dict
+        The settings tried and their held-out scores, as in scikit-learn. Empty if none were.
+    unchanged_ : bool
+        Whether the unchanged metric won. `components_` is then that, and `result_` is not used.
     scale_ : ndarray of shape (n_features,)
         The columns' standard deviations if they were standardised, or else ones.
     n_iter_ : int
@@ -129,6 +136,8 @@ class LMNN(_LinearLMNN):
         standardize: bool | str = "auto",
         n_components: int | None = None,
         reduction: str = "optimize",
+        cv: Any = None,
+        validation: str = "rows",
         solver: str = "auto",
         tol: float = 1e-3,
         max_iter: int | None = None,
@@ -146,6 +155,8 @@ class LMNN(_LinearLMNN):
         self.standardize = standardize
         self.n_components = n_components
         self.reduction = reduction
+        self.cv = cv
+        self.validation = validation
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -153,20 +164,32 @@ class LMNN(_LinearLMNN):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn the metric from rows and their class labels."""
-        self._fit_metric(*self._check_training(X, y))
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Learn the metric from rows and their class labels.
+
+        Rows of one of the `groups` stay on one side of each split, and are not each other's
+        targets.
+        """
+        rows, classes, codes = self._check_training(X, y)
+        self._fit_metric(rows, classes, codes, check_groups(groups, len(rows)))
         return self
 
 
-class LMNNClassifier(NeighborClassifier, _LinearLMNN):
+class LMNNClassifier(LMNNRules, _LinearLMNN):
     """`LMNN` followed by a nearest-neighbour decision. It has all of `LMNN`'s parameters too.
 
     Parameters
     ----------
-    rule : {"knn", "energy"}, default="knn"
-        A vote among `n_neighbors` rows, in which a tie drops the farthest, or the label that adds
-        least to the LMNN loss. This and the next three can be changed without refitting.
+    rule : {"knn", "energy", "soft"}, default="knn"
+        A vote of the nearest rows, in which a tie drops the farthest; the label that adds least
+        to the LMNN loss; or a vote of all rows, weighted by exp(-squared distance / bandwidth).
+        All parameters here but `class_weight` can be changed without refitting.
+    n_voters : int or "auto", optional
+        The rows in a "knn" vote: `n_neighbors` by default, or chosen by leave-one-out.
+    weights : {"uniform", "distance"}, default="uniform"
+        "distance" weighs each of those rows by 1 / its distance.
+    class_weight : dict or "balanced", optional
+        Weighs each class's rows in the loss, in the held-out error and in the vote.
     energy_margin : float, default=0.0
         The margin for a new row's own impostors: 1 in the paper, 0 in its authors' code.
     energy_targets : {"learned", "euclidean"}, default="learned"
@@ -178,8 +201,10 @@ class LMNNClassifier(NeighborClassifier, _LinearLMNN):
     ----------
     classes_ : ndarray
         The labels, sorted.
-    X_fit_, codes_ : ndarray
-        The training rows, and the index of each one's label in `classes_`.
+    X_fit_, codes_, groups_ : ndarray
+        The training rows, the index of each one's label in `classes_`, and its group or None.
+    vote_ : dict
+        The rule at the time of `fit`, with its `n_voters` or `bandwidth`.
 
     Examples
     --------
@@ -194,6 +219,9 @@ class LMNNClassifier(NeighborClassifier, _LinearLMNN):
         n_neighbors: int = 3,
         *,
         rule: str = "knn",
+        n_voters: int | str | None = None,
+        weights: str = "uniform",
+        class_weight: Any = None,
         energy_margin: float = 0.0,
         energy_targets: str = "learned",
         search: str = "auto",
@@ -206,6 +234,8 @@ class LMNNClassifier(NeighborClassifier, _LinearLMNN):
         standardize: bool | str = "auto",
         n_components: int | None = None,
         reduction: str = "optimize",
+        cv: Any = None,
+        validation: str = "rows",
         solver: str = "auto",
         tol: float = 1e-3,
         max_iter: int | None = None,
@@ -215,6 +245,9 @@ class LMNNClassifier(NeighborClassifier, _LinearLMNN):
     ) -> None:
         self.n_neighbors = n_neighbors
         self.rule = rule
+        self.n_voters = n_voters
+        self.weights = weights
+        self.class_weight = class_weight
         self.energy_margin = energy_margin
         self.energy_targets = energy_targets
         self.search = search
@@ -227,6 +260,8 @@ class LMNNClassifier(NeighborClassifier, _LinearLMNN):
         self.standardize = standardize
         self.n_components = n_components
         self.reduction = reduction
+        self.cv = cv
+        self.validation = validation
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -234,10 +269,11 @@ class LMNNClassifier(NeighborClassifier, _LinearLMNN):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn the metric and keep the training rows."""
         self._check_rule()
-        training = self._check_training(X, y)
-        self._fit_metric(*training)
-        self._remember(*training)
+        rows, classes, codes = self._check_training(X, y)
+        apart = check_groups(groups, len(rows))
+        self._fit_metric(rows, classes, codes, apart, self._class_weights(classes, codes))
+        self._prepare_vote(rows, classes, codes, apart)
         return self

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -11,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._limits import OutOfTime, time_limit
-from lmnn_sdp._types import Floats
+from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_width
 from lmnn_sdp.api.mmc import MMCResult, solve_mmc
 from lmnn_sdp.programs.mmc import MMCProblem, UnboundedError
 from lmnn_sdp.programs.similarity import Pairs
+from lmnn_sdp.selection.trials import Clock
 
-from ._pair_learner import PairLearner, as_arguments, choose_on_pairs
-from ._selection import Clock
+from ._pair_learner import PairLearner, as_arguments
 
 # What "auto" tries besides 0; the first is the fallback. More values cost one solve a fold each.
 STRENGTHS = (0.1, 0.01, 1.0, 10.0, 100.0)
@@ -37,6 +36,8 @@ class MMC(PairLearner):
         The unit-free trace penalty of `solve_mmc`, or "auto" to choose it on held-out data.
     solver, tol, max_iter, verbose
         As in `solve_mmc`.
+    cv, validation
+        As in `LMNN`.
     max_time : float, optional
         Seconds for the whole of `fit`. The choice of `regularization` takes at most half.
     random_state : int, RandomState or None, default=0
@@ -50,6 +51,8 @@ class MMC(PairLearner):
         The final solve, with its proof.
     regularization_ : float
         The strength used.
+    cv_results_, unchanged_
+        As in `LMNN`.
     n_iter_ : int
         Records in ``result_.history``.
 
@@ -67,6 +70,8 @@ class MMC(PairLearner):
         *,
         diagonal: bool = False,
         regularization: float | str = "auto",
+        cv: Any = None,
+        validation: str = "rows",
         solver: str = "auto",
         tol: float = 1e-3,
         max_iter: int | None = None,
@@ -77,6 +82,8 @@ class MMC(PairLearner):
         self.n_components = n_components
         self.diagonal = diagonal
         self.regularization = regularization
+        self.cv = cv
+        self.validation = validation
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -91,20 +98,25 @@ class MMC(PairLearner):
         *,
         similar: ArrayLike | None = None,
         dissimilar: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
-        """Learn from class labels `y`, or from `similar` and `dissimilar` pairs of row indices."""
+        """Learn from class labels `y`, or from `similar` and `dissimilar` pairs of row indices.
+
+        Rows of one of the `groups` stay on one side of each split, and labels do not pair them.
+        """
         clock = Clock(self.max_time)
-        X, pairs = self._check_pairs(X, y, similar, dissimilar)
+        X, pairs, apart = self._check_pairs(X, y, similar, dissimilar, groups)
         check_width(X)
+        self._record(None)
         self._check_n_components(X.shape[1])
         strength: Any = self.regularization
         if strength == "auto":
-            strength = self._choose(X, pairs, clock)
+            strength = self._strength(X, pairs, apart, clock)
         self.result_ = self._solve(
-            X, pairs, strength, solver=self.solver, max_time=clock.left(), verbose=self.verbose
+            X, self._drawn(pairs, apart), strength, solver=self.solver, max_time=clock.left(), verbose=self.verbose
         )
         self.regularization_, self.n_iter_ = float(strength), len(self.result_.history)
-        self._set_components(self.result_.L, X, self.diagonal)
+        self._set_components(np.eye(X.shape[1]) if self.unchanged_ else self.result_.L, X, self.diagonal)
         return self
 
     def _solve(self, X: Floats, pairs: Pairs, strength: float, **options: Any) -> MMCResult:
@@ -118,19 +130,19 @@ class MMC(PairLearner):
             **options,
         )
 
-    def _choose(self, X: Floats, pairs: Pairs, clock: Clock) -> float:
+    def _strength(self, X: Floats, pairs: Pairs, groups: Ints | None, clock: Clock) -> float:
         strengths = list(STRENGTHS)
         with suppress(UnboundedError, OutOfTime), time_limit(partial(clock.left, trial=True)):
-            _ = MMCProblem(X, pairs, self.diagonal).frame
+            _ = MMCProblem(X, self._drawn(pairs, groups), self.diagonal).frame
             strengths.insert(1, 0.0)
 
-        def learn(rows: Floats, training: Pairs) -> Iterator[Floats]:
-            # A trial that is unbounded or out of time ties with the one before, and so loses.
-            L: Floats = np.eye(1, rows.shape[1])
-            for strength in strengths:
-                if seconds := clock.left(trial=True):
-                    with suppress(UnboundedError):
-                        L = self._solve(rows, training, strength, max_time=seconds, verbose=False).L
-                yield L
+        def learn(rows: Floats, training: Pairs, strength: float) -> Floats:
+            # A trial that is unbounded is scored as the fallback, and so does not win.
+            for value in strength, strengths[0]:
+                with suppress(UnboundedError):
+                    seconds = clock.left(trial=True)
+                    return self._solve(rows, training, value, max_time=seconds, verbose=False).L
+            return np.eye(1, rows.shape[1])
 
-        return choose_on_pairs(strengths, learn, X, pairs, self.random_state)
+        search = self._pair_search(X, pairs, groups, "regularization", learn, clock)
+        return self._choose(search, "regularization", strengths)

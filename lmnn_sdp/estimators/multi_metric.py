@@ -12,12 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from lmnn_sdp._types import Floats
 from lmnn_sdp._validation import check_integer, check_real, encode_labels
 from lmnn_sdp.result import MultiMetricResult
+from lmnn_sdp.selection.folds import check_groups
 
-from ._lmnn_base import NeighborClassifier, open_values
-from ._tuning import POOLINGS
+from ._lmnn_base import POOLINGS, TunedLMNN
+from ._lmnn_rules import LMNNRules
+from ._tuned import open_values
 
 
-class MultiMetricLMNN(NeighborClassifier):
+class MultiMetricLMNN(LMNNRules, TunedLMNN):
     """A nearest-neighbour classifier with one metric for each part of the training rows.
 
     A single metric is learned first, as by `LMNN`. Its last pass gives the targets and the start
@@ -30,6 +32,8 @@ class MultiMetricLMNN(NeighborClassifier):
     pooling : float in [0, 1] or "auto", default="auto"
         How far each part's pull term is replaced by that of all rows. 0 is the paper's program,
         which overfits where a part has few rows for its features.
+    class_weight : dict or "balanced", optional
+        Weighs classes in the held-out error and in the vote, but not in the last program.
 
     Attributes
     ----------
@@ -37,7 +41,7 @@ class MultiMetricLMNN(NeighborClassifier):
         The distance to training row b uses ``components_[result_.partition[b]]``.
     pooling_ : float
         The pooling used.
-    result_, regularization_, n_passes_, scale_, n_iter_, classes_, X_fit_, codes_
+    result_, regularization_, n_passes_, scale_, n_iter_, cv_results_, unchanged_, classes_, X_fit_, codes_
         As in `LMNNClassifier`.
 
     Examples
@@ -56,6 +60,9 @@ class MultiMetricLMNN(NeighborClassifier):
         partition: str | int | ArrayLike = "classes",
         pooling: float | str = "auto",
         rule: str = "knn",
+        n_voters: int | str | None = None,
+        weights: str = "uniform",
+        class_weight: Any = None,
         energy_margin: float = 0.0,
         energy_targets: str = "learned",
         search: str = "auto",
@@ -63,6 +70,7 @@ class MultiMetricLMNN(NeighborClassifier):
         regularization: float | str = "auto",
         n_passes: int | str = "auto",
         standardize: bool | str = "auto",
+        cv: Any = None,
         solver: str = "auto",
         tol: float = 1e-3,
         max_iter: int | None = None,
@@ -74,6 +82,9 @@ class MultiMetricLMNN(NeighborClassifier):
         self.partition = partition
         self.pooling = pooling
         self.rule = rule
+        self.n_voters = n_voters
+        self.weights = weights
+        self.class_weight = class_weight
         self.energy_margin = energy_margin
         self.energy_targets = energy_targets
         self.search = search
@@ -81,6 +92,7 @@ class MultiMetricLMNN(NeighborClassifier):
         self.regularization = regularization
         self.n_passes = n_passes
         self.standardize = standardize
+        self.cv = cv
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -88,27 +100,32 @@ class MultiMetricLMNN(NeighborClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Learn the metrics and keep the training rows."""
         self._check_rule()
         rows, classes, codes = self._check_training(X, y)
-        result, self.scale_ = self._learn(
+        apart = check_groups(groups, len(rows))
+        result, self.scale_, L = self._learn(
             rows,
             classes,
             codes,
+            apart,
+            class_weights=self._class_weights(classes, codes),
             standardize=self.standardize,
             poolings=open_values("pooling", self.pooling, POOLINGS, check_real, 0, 1, "[]"),
             partition=self._check_partition(len(rows)),
         )
-        self.result_, self.components_ = result, result.L
+        self.result_, self.components_ = result, L
+        if self.unchanged_:
+            self.components_ = np.repeat(L[None], len(result.L), axis=0)
         self.pooling_ = cast(MultiMetricResult, result).pooling
-        self._remember(rows, classes, codes)
+        self._prepare_vote(rows, classes, codes, apart)
         return self
 
     def get_mahalanobis_matrix(self) -> Floats:
         """One matrix M for each part, of shape (parts, n_features, n_features)."""
         check_is_fitted(self)
-        return self.result_.M
+        return self.components_.mT @ self.components_
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")

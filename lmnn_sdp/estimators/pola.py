@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import check_integer, check_real, check_width, encode_labels
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import check_real, check_width, encode_labels
 from lmnn_sdp.api.pola import POLAResult, solve_pola
 from lmnn_sdp.geometry.linalg import psd_factor, triangle
 from lmnn_sdp.programs.pola import NEGLIGIBLE
@@ -22,9 +21,9 @@ from lmnn_sdp.programs.similarity import (
     check_pairs,
 )
 from lmnn_sdp.solvers import pola_online
+from lmnn_sdp.selection.trials import Clock
 
-from ._pair_learner import PairLearner, as_arguments, choose_on_pairs
-from ._selection import Clock
+from ._pair_learner import PairLearner, as_arguments
 
 # "auto" tries this many values of C, in units of 1 / (squared distance)², from the first to the
 # second. Higher fits harder and takes longer.
@@ -53,6 +52,8 @@ class POLA(PairLearner):
         As in `solve_pola`.
     tol : float, default=1e-3
         The gap at which to stop, relative to the objective even where that is below 1.
+    cv, validation
+        As in `LMNN`.
     max_time : float, optional
         Seconds for the whole of `fit`. The choice of `C` takes at most half.
     random_state : int, RandomState or None, default=0
@@ -70,6 +71,8 @@ class POLA(PairLearner):
         The final solve of `fit`, with its pairs and its proof. `partial_fit` removes it.
     C_ : float
         The weight used.
+    cv_results_, unchanged_
+        As in `LMNN`.
     n_iter_ : int
         Records in ``result_.history``, plus calls to `partial_fit`.
 
@@ -92,6 +95,8 @@ class POLA(PairLearner):
         *,
         C: float | str = "auto",
         max_pairs: int | None = 10_000,
+        cv: Any = None,
+        validation: str = "rows",
         solver: str = "auto",
         tol: float = 1e-3,
         max_iter: int | None = None,
@@ -102,6 +107,8 @@ class POLA(PairLearner):
         self.n_components = n_components
         self.C = C
         self.max_pairs = max_pairs
+        self.cv = cv
+        self.validation = validation
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -116,18 +123,26 @@ class POLA(PairLearner):
         *,
         similar: ArrayLike | None = None,
         dissimilar: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
-        """Learn from class labels `y`, or from `similar` and `dissimilar` pairs of row indices."""
+        """Learn from class labels `y`, or from `similar` and `dissimilar` pairs of row indices.
+
+        Rows of one of the `groups` stay on one side of each split, and labels do not pair them.
+        """
         clock = Clock(self.max_time)
-        X, pairs = self._check_pairs(X, y, similar, dissimilar)
+        X, pairs, apart = self._check_pairs(X, y, similar, dissimilar, groups)
         check_width(X)
+        self._record(None)
         self._check_n_components(X.shape[1])
         check_real("tol", self.tol, 0, ends="()")
-        C = self._choose(X, pairs, clock) if self.C == "auto" else self.C
+        C = self._weight(X, pairs, apart, clock) if self.C == "auto" else self.C
         self.C_ = check_real("C", C, 0, ends="()")
-        self.result_ = self._solve(X, self._drawn(pairs), self.C_, clock)
+        drawn = self._drawn(pairs, apart)
+        self.result_ = self._solve(X, drawn, self.C_, clock)
         self.n_iter_ = len(self.result_.history)
         self._keep(self.result_.L, self.result_.threshold, X)
+        if self.unchanged_:
+            self._set_components(np.eye(X.shape[1]), X)
         return self
 
     def partial_fit(
@@ -156,6 +171,7 @@ class POLA(PairLearner):
             M, 1.0 if is_first else self.threshold_, X, np.vstack(pairs)[order], signs[order], C
         )
         self.__dict__.pop("result_", None)
+        self.unchanged_ = False
         self.C_, self.n_iter_ = C, 1 if is_first else self.n_iter_ + 1
         self._keep(psd_factor(M, NEGLIGIBLE), threshold, X)
         return self
@@ -176,14 +192,6 @@ class POLA(PairLearner):
                 for name, given in (("similar", similar), ("dissimilar", dissimilar))
             )
         )
-
-    def _drawn(self, pairs: Pairs) -> Pairs:
-        if self.max_pairs is None:
-            return pairs
-        limit = check_integer("max_pairs", self.max_pairs, 1)
-        if isinstance(pairs, ListedPairs) or max(pairs.counts) <= limit:
-            return pairs
-        return pairs.sample(limit, check_random_state(self.random_state))
 
     def _solve(
         self, X: Floats, pairs: Pairs, C: float, clock: Clock, trial: bool = False
@@ -210,19 +218,12 @@ class POLA(PairLearner):
                 return result
             size = max(result.lower_bound, result.objective / OBJECTIVE_FALL)
 
-    def _choose(self, X: Floats, pairs: Pairs, clock: Clock) -> float:
-        candidates = _candidates(X, pairs)
+    def _weight(self, X: Floats, pairs: Pairs, groups: Ints | None, clock: Clock) -> float:
+        def learn(rows: Floats, training: Pairs, C: float) -> Floats:
+            return self._solve(rows, training, C, clock, trial=True).L
 
-        def learn(rows: Floats, training: Pairs) -> Iterator[Floats]:
-            # A trial that is out of time ties with the one before, and so loses.
-            L: Floats = np.eye(1, rows.shape[1])
-            drawn = self._drawn(training)
-            for C in candidates:
-                if clock.left(trial=True):
-                    L = self._solve(rows, drawn, C, clock, trial=True).L
-                yield L
-
-        return choose_on_pairs(candidates, learn, X, pairs, self.random_state)
+        search = self._pair_search(X, pairs, groups, "C", learn, clock)
+        return self._choose(search, "C", _candidates(X, pairs))
 
 
 def _candidates(X: Floats, pairs: Pairs) -> list[float]:

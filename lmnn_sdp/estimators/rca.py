@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -15,15 +14,17 @@ from lmnn_sdp.geometry.linalg import column_spread
 from lmnn_sdp.geometry.rounding import Centred
 from lmnn_sdp.geometry.scatter import ClassScatter
 from lmnn_sdp.geometry.whitening import whiten
+from lmnn_sdp.selection.folds import check_groups
+from lmnn_sdp.selection.search import Search, Setting
 
 from ._base import MetricTransformer
-from ._selection import choose
+from ._tuned import Tuned
 
 # What "auto" tries; the first is the fallback.
 STRENGTHS = (0.0, 0.001, 0.01, 0.1, 1.0, 10.0)
 
 
-class RCA(MetricTransformer):
+class RCA(MetricTransformer, Tuned):
     """Whiten the covariance within chunklets: sets of rows known to share a class.
 
     Parameters
@@ -34,6 +35,8 @@ class RCA(MetricTransformer):
         This multiple of its mean diagonal entry is added to the covariance's diagonal; 0 is plain
         RCA. "auto" chooses it on held-out rows. Even at 0 the metric is finite: a direction in
         which no chunklet varies gets the largest weight that any other has.
+    cv, validation
+        As in `LMNN`, with chunklets as the classes.
     random_state : int, RandomState or None, default=0
         Decides which rows are held out.
 
@@ -43,6 +46,8 @@ class RCA(MetricTransformer):
         The map L, in the units of X, by falling output variance and with fixed signs.
     regularization_ : float
         The strength used.
+    cv_results_, unchanged_
+        As in `LMNN`.
 
     Examples
     --------
@@ -56,19 +61,24 @@ class RCA(MetricTransformer):
         n_components: int | None = None,
         *,
         regularization: float | str = "auto",
+        cv: Any = None,
+        validation: str = "rows",
         random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.regularization = regularization
+        self.cv = cv
+        self.validation = validation
         self.random_state = random_state
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, chunks: ArrayLike | None = None
+        self, X: ArrayLike, y: ArrayLike | None = None, *, chunks: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Self:
         """Learn from class labels `y`, each class being one chunklet, or from `chunks`.
 
         `chunks` holds each row's chunklet as an integer, negative for a row in none. A negative
-        label in `y` is a class like any other.
+        label in `y` is a class like any other. Rows of one of the `groups` stay on one side of
+        each split.
         """
         check_width(X)
         if chunks is None:
@@ -87,13 +97,27 @@ class RCA(MetricTransformer):
             raise ValueError("Pass either the labels y or chunks=, not both.")
         check_training_rows(X)
         self._check_n_components(X.shape[1])
-        strength = self.regularization
+        self._record(None)
+        strength, apart = self.regularization, check_groups(groups, len(X))
         if strength == "auto":
             own = np.unique(codes[kept], return_inverse=True)[1]
-            strength = choose(STRENGTHS, _path, X[kept], own, random_state=self.random_state)
+            strength = self._strength(X[kept], own, None if apart is None else apart[kept])
         self.regularization_ = check_real("regularization", strength, 0)
-        self._set_components(_whitening(X, codes, self.regularization_), X)
+        L = np.eye(X.shape[1]) if self.unchanged_ else _whitening(X, codes, self.regularization_)
+        self._set_components(L, X)
         return self
+
+    def _strength(self, X: Floats, codes: Ints, groups: Ints | None) -> float:
+        folds = self._folds(X, codes, groups, self.random_state)
+
+        def trial(setting: Setting, fold: int) -> Floats:
+            L, train = np.eye(X.shape[1]), folds[fold][0]
+            if "unchanged" not in setting:
+                own = np.unique(codes[train], return_inverse=True)[1]
+                L = _whitening(X[train], own, setting["regularization"])
+            return self._errors(X, codes, groups, folds[fold], L)
+
+        return self._choose(Search(len(folds), trial, lambda: np.inf), "regularization", STRENGTHS)
 
 
 def _chunklets(n_rows: int, chunks: ArrayLike) -> tuple[np.ndarray, Ints]:
@@ -105,10 +129,6 @@ def _chunklets(n_rows: int, chunks: ArrayLike) -> tuple[np.ndarray, Ints]:
     if not kept.any():
         raise ValueError("No chunklet has two rows, so there is nothing to learn from.")
     return kept, np.where(kept, codes, len(names) + np.arange(n_rows))
-
-
-def _path(X: Floats, codes: Ints) -> Iterator[Floats]:
-    return (_whitening(X, codes, strength) for strength in STRENGTHS)
 
 
 def _whitening(X: Floats, codes: Ints, strength: float) -> Floats:

@@ -74,6 +74,8 @@ def _check_estimator(arrays: "_Arrays", model: Any) -> None:
             "classes_": "* classes",
             "codes_": "iu rows <classes",
         }
+        layouts |= {"groups_": "?iu rows"} if hasattr(model, "groups_") else {}
+        layouts |= {"coefficients_": "?f rows classes"} if hasattr(model, "coefficients_") else {}
     for name, layout in layouts.items():
         arrays.check(name, layout)
 

@@ -26,7 +26,7 @@ from .shapes import WrongArray, check_archive, check_history, check_model
 _FORMAT, _VERSION = "lmnn-sdp", 2
 
 _RESULTS = tuple(entry.result for entry in PROGRAMS.values())
-_ESTIMATORS = ("LMNN", "LMNNClassifier", "MultiMetricLMNN", "KernelLMNN", "MMC", "POLA", "RCA")
+_ESTIMATORS = ("LMNN", "LMNNClassifier", "MultiMetricLMNN", "KernelLMNN", "MMC", "POLA", "RCA", "MCML", "TripletMetric", "MetricClassifier")
 
 _Path = str | os.PathLike[str]
 
@@ -206,9 +206,12 @@ class _Encoder:
         fitted = {name: x for name, x in vars(estimator).items() if _is_fitted_attribute(name)}
         if "scale_" in fitted:  # Loading restores it from there.
             fitted["result_"] = replace(fitted["result_"], scale=None)
+        parameters = estimator.get_params(deep=False)
+        if not isinstance(parameters.get("cv"), int | np.integer):  # A file cannot hold a splitter.
+            parameters.pop("cv", None)
         return {
             "estimator": type(estimator).__name__,
-            "parameters": self._each(estimator.get_params(deep=False), "parameters"),
+            "parameters": self._each(parameters, "parameters"),
             "fitted": self._each(fitted, ""),
             # scikit-learn has no getter for `set_output`.
             "output": getattr(estimator, "_sklearn_output_config", {}).get("transform"),

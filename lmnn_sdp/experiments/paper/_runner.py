@@ -8,7 +8,7 @@ from time import process_time
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from ...estimators._selection import quiet_trials
+from ...selection.trials import quiet_trials
 from .._run_file import append
 from . import _runs
 from ._trial import Outcome, Trial

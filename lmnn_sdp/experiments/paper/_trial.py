@@ -16,7 +16,7 @@ from lmnn_sdp.geometry.targets import find_targets
 
 from ..._types import Floats, Ints
 from ...classify import knn_predict
-from ...estimators._selection import soft_errors
+from ...selection.errors import soft_errors
 from ...result import LMNNResult
 from ..datasets import Split, _mapped, _reduced, load_split
 

@@ -1,0 +1,104 @@
+"""The decision rules of the LMNN classifiers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import check_integer, check_real
+from lmnn_sdp.classify._nearest import SEARCHES, strips
+from lmnn_sdp.classify._reference import Reference
+from lmnn_sdp.classify.energy import TEST_TARGETS, Energy
+from lmnn_sdp.classify.votes import WEIGHTS, knn_shares, soft_shares
+from lmnn_sdp.selection.votes import VOTERS, choose_vote
+
+from ._neighbors import NeighborClassifier
+from ._tuned import check_option, open_values
+
+RULES = ("knn", "energy", "soft")
+
+
+class LMNNRules(NeighborClassifier):
+    n_neighbors: int
+    rule: str
+    n_voters: int | str | None
+    weights: str
+    energy_margin: float
+    energy_targets: str
+    search: str
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The label of each row, by `rule`."""
+        if self.rule != "energy" or self.class_weight is not None:
+            return super().predict(X)
+        rows = self._check_rows(X)
+        self._check_rule()
+        return self.classes_[self._energy().labels(rows)]
+
+    def _shares(self, rows: Floats) -> Floats:
+        self._check_rule()
+        if self.rule == "energy":
+            return softmax(-self._energy().energies(rows), axis=1)
+        reference, codes, n_classes = self._reference(), self.codes_, len(self.classes_)
+        vote = self._vote()
+        if self.rule == "knn":
+            found, distances = reference.nearest(rows, vote["n_voters"])
+            return knn_shares(codes[found], distances, n_classes, self.weights)
+        blocks = (reference.distances(rows[block]) for block in strips(len(rows), len(codes)))
+        return np.vstack([soft_shares(D, codes, n_classes, vote["bandwidth"]) for D in blocks])
+
+    def _vote(self) -> dict[str, Any]:
+        """The rule's settings. What is open, and was not chosen by `fit`, is chosen now."""
+        if self.rule == "energy":
+            return {"rule": "energy"}
+        vote: dict[str, Any] = {"rule": self.rule, "tuned": True}
+        if self.rule == "knn":
+            vote["weights"] = self.weights
+            if self.n_voters != "auto":
+                k = check_integer("n_neighbors", self.n_voters or self.n_neighbors, 1)
+                return vote | {"tuned": False, "n_voters": k}
+        if vote.items() <= (fitted := getattr(self, "vote_", {})).items():
+            return fitted
+        value = choose_vote(
+            self._reference(),
+            self.codes_,
+            getattr(self, "groups_", None),
+            self._class_weights(self.classes_, self.codes_),
+            vote.get("weights"),
+        )
+        return vote | ({"n_voters": int(value)} if self.rule == "knn" else {"bandwidth": value})
+
+    def _energy(self) -> Energy:
+        stretch = 1.0
+        if getattr(self, "unchanged_", False):  # The margins need the learned metric's unit.
+            learned, kept = (
+                (self.X_fit_ @ L.mT).var(axis=-2).sum() for L in (self.result_.L, self.components_)
+            )
+            stretch = np.sqrt(learned / kept) or 1.0
+        reference = picker = self._reference(stretch)
+        if self.energy_targets == "euclidean":
+            picker = Reference(self.X_fit_, None, None, self.search)
+        k, result = check_integer("n_neighbors", self.n_neighbors, 1), self.result_
+        return Energy(
+            reference, self.codes_, result.targets, k, result.mu, self.energy_margin, picker
+        )
+
+    def _check_rule(self) -> None:
+        check_option("rule", self.rule, RULES)
+        check_option("weights", self.weights, WEIGHTS)
+        check_option("energy_targets", self.energy_targets, TEST_TARGETS)
+        check_option("search", self.search, SEARCHES)
+        check_real("energy_margin", self.energy_margin, 0)
+        if self.n_voters is not None:
+            open_values("n_voters", self.n_voters, VOTERS, check_integer, 1)
+
+    def _prepare_vote(
+        self, X: Floats, classes: np.ndarray, codes: Ints, groups: Ints | None
+    ) -> None:
+        self._remember(X, classes, codes)
+        self.groups_, self.vote_ = groups, {}
+        self.vote_ = self._vote()

@@ -1,0 +1,80 @@
+"""The `fit` that `MCML` and `TripletMetric` share: a path that ends at the unchanged metric."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import check_real, check_width
+from lmnn_sdp.geometry.linalg import column_spread, psd_factor
+from lmnn_sdp.selection.search import UNCHANGED, Search, Setting
+from lmnn_sdp.selection.trials import Clock
+
+from ._base import MetricTransformer, leading_components
+from ._paths import PINNED, Paths, Solve
+from ._tuned import Tuned, check_penalty, open_values, scalings
+
+STRENGTHS = (0.001, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+# Where the search starts. A metric serves unseen classes only if it stays near its prior.
+FIRST_STRENGTH = {"rows": 1.0, "classes": 30.0}
+
+
+class NearPrior(MetricTransformer, Tuned):
+    penalty: Any
+    regularization: float | str
+    prior: Any
+    diagonal: bool
+    standardize: bool | str
+    solver: str
+    tol: float
+    max_iter: int | None
+    max_time: float | None
+    verbose: bool | None
+
+    def _learn(
+        self, X: Floats, solve: Solve, hold_out: Callable[[], list[Callable[[Floats], Floats]]]
+    ) -> None:
+        """`hold_out` makes the folds, and gives for each the errors of a map."""
+        check_width(X)
+        clock, width = Clock(self.max_time), self._check_n_components(X.shape[1])
+        choice = check_penalty(self, X.shape[1])
+        # An object has a weight of its own.
+        automatic = STRENGTHS if choice.kind else (1.0,)
+        strengths = open_values(
+            "regularization", self.regularization, automatic, check_real, 0, np.inf, "()"
+        )
+        tried = scalings(self.standardize, X, len(strengths) > 1 and choice.prior is None)
+        scales = {"none": np.ones(X.shape[1]), "standard": column_spread(X)}
+        names = ["standard" if standardize else "none" for standardize in tried]
+        options = {name: getattr(self, name) for name in ("solver", "tol", "max_iter", "verbose")}
+        options |= {"penalty": self.penalty, "diagonal": choice.diagonal}
+        paths = Paths(X, scales, solve, clock, prior=choice.kind and choice.prior, **options)
+        scorers = hold_out() if len(strengths) > 1 else []
+
+        def trial(setting: Setting, fold: int) -> Floats:
+            if "unchanged" not in setting:
+                L = paths.trial(setting, fold).L
+            elif choice.prior is None:
+                L = np.diag(1 / scales[setting["scaling"]])
+            else:
+                L = psd_factor(choice.prior)
+            return scorers[fold](L if width is None else leading_components(L, X, width, choice.diagonal))
+
+        search = Search(len(scorers), trial, partial(clock.left, trial=True), self.verbose)
+        with paths.running():
+            plain = UNCHANGED | {"scaling": names[0]}
+            if search.clearly_gains(other := UNCHANGED | {"scaling": names[-1]}, plain):
+                plain = other
+            first = FIRST_STRENGTH.get(self.validation, 1.0) if len(strengths) > 1 else strengths[0]
+            best = {"scaling": plain["scaling"], "regularization": first}
+            best = search.descend(best, "regularization", strengths)
+            unchanged = search.errors(best) is not None and not search.clearly_gains(best, plain)
+            self.result_ = paths.final(best | {"regularization": PINNED} if unchanged else best)
+        self._record(search, unchanged)
+        self.regularization_, self.scale_ = self.result_.regularization, scales[best["scaling"]]
+        self.n_iter_ = len(self.result_.history)
+        self._set_components(self.result_.L, X, choice.diagonal)

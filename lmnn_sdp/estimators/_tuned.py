@@ -1,0 +1,126 @@
+"""What the estimators that choose their own settings share."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.api._penalty import PenaltyChoice
+from lmnn_sdp.geometry.linalg import column_spread
+from lmnn_sdp.selection.errors import retrieval_errors, soft_errors
+from lmnn_sdp.selection.folds import Fold, can_teach, held_out_folds
+from lmnn_sdp.selection.search import UNCHANGED, Search, Setting
+
+from ._base import MetricEstimator
+
+# Columns whose spreads differ by less than this factor are not worth a trial of standardising.
+SAME_SCALE = 1.5
+
+
+class Tuned(MetricEstimator):
+    """The defaults here serve estimators that lack the parameter."""
+
+    cv: Any = None
+    validation: str = "rows"
+    random_state: Any
+
+    def _folds(self, X: Floats, codes: Ints, groups: Ints | None, random_state: Any) -> list[Fold]:
+        """Those whose training rows have something to teach."""
+        folds = held_out_folds(X, codes, groups, self.cv, self.validation, random_state)
+        if groups is None and self.cv is None and self.validation == "rows":
+            return folds
+        folds = [
+            (train, held)
+            for train, held in folds
+            if len(held) and can_teach(codes[train], None if groups is None else groups[train])
+        ]
+        if not folds:
+            warnings.warn(
+                "No split leaves two classes, and two classmates of different groups, to learn "
+                "from. The settings are not tuned.",
+                stacklevel=4,
+            )
+        return folds
+
+    def _errors(
+        self, X: Floats, codes: Ints, groups: Ints | None, fold: Fold, L: Floats, *vote: Any
+    ) -> Floats:
+        """Held-out classes have no training rows to vote for them, so they are retrieved."""
+        if self.validation == "classes":
+            return retrieval_errors(X, codes, groups, fold, L)
+        return soft_errors(X, codes, fold, L, *vote)
+
+    def _loses_to_unchanged(self, search: Search, best: Setting, unchanged: Setting) -> bool:
+        """On rows it must clearly lose. On classes, where harm is the rule, it must clearly win."""
+        if search.errors(unchanged) is None or search.errors(best) is None:
+            return False
+        # Cut to fewer outputs, neither metric would be the one that was scored.
+        if getattr(self, "n_components", None) not in (None, self.n_features_in_):
+            return False
+        if self.validation == "classes":
+            return not search.clearly_gains(best, unchanged)
+        return search.clearly_gains(unchanged, best)
+
+    def _record(self, search: Search | None, unchanged: bool = False) -> None:
+        self.cv_results_ = {} if search is None else search.results()
+        self.unchanged_ = unchanged
+        if unchanged:
+            warnings.warn(
+                f"{type(self).__name__} learned no metric that is clearly better on held-out "
+                f"{self.validation} than the unchanged one, so it keeps that. See cv_results_.",
+                stacklevel=3,
+            )
+
+    def _choose(self, search: Search, name: str, values: Sequence[float]) -> float:
+        best = search.least({name: value} for value in values)
+        self._record(search, self._loses_to_unchanged(search, best, UNCHANGED))
+        return best[name]
+
+
+def check_penalty(estimator: Any, d: int) -> PenaltyChoice:
+    choice = PenaltyChoice(d, estimator.penalty, 1.0, estimator.prior, estimator.diagonal)
+    if choice.kind is None and choice.prior is not None and estimator.standardize is True:
+        raise ValueError(
+            "A Penalty object's prior cannot be rescaled, so it cannot go with standardize=True. "
+            "Name the penalty and pass prior= instead."
+        )
+    return choice
+
+
+def check_teachable(codes: Ints, groups: Ints | None) -> None:
+    if groups is not None and not can_teach(codes, groups):
+        raise ValueError(
+            "No class has rows in two groups, so no row has a target. To hold out whole classes, "
+            'pass validation="classes" instead of groups.'
+        )
+
+
+def open_values(
+    name: str, value: Any, automatic: Sequence[Any], check: Callable[..., Any], *limits: Any
+) -> Sequence[Any]:
+    """The values to choose among: `automatic` for "auto", or else the one that was given."""
+    if isinstance(value, str) and value == "auto":
+        return automatic
+    try:
+        return (check(name, value, *limits),)
+    except ValueError as error:
+        raise ValueError(str(error).replace("must be", 'must be "auto" or', 1)) from None
+
+
+def check_option(name: str, value: Any, options: tuple[Any, ...]) -> None:
+    if np.ndim(value) or value not in options:
+        raise ValueError(f"{name} must be one of {options}, not {value!r}.")
+
+
+def scalings(standardize: bool | str, X: Floats, strength_is_open: bool) -> tuple[bool, ...]:
+    check_option("standardize", standardize, ("auto", True, False))
+    if standardize != "auto":
+        return (bool(standardize),)
+    # A strength means something only for one scaling, so a given one keeps the columns as they are.
+    spread = column_spread(X)[np.ptp(X, axis=0) > 0]
+    differ = len(spread) > 0 and spread.max() > SAME_SCALE * spread.min()
+    return (False, True) if strength_is_open and differ else (False,)

@@ -1,0 +1,111 @@
+"""The softmax loss as a scikit-learn transformer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import check_integer
+from lmnn_sdp.core.protocols import Penalty
+from lmnn_sdp.selection.errors import retrieval_errors
+from lmnn_sdp.selection.folds import Fold, check_groups
+from lmnn_sdp.selection.search import Setting
+
+from ._near_prior import NearPrior
+from ._paths import solve_softmax
+from ._tuned import check_teachable
+
+
+class MCML(NearPrior):
+    """A metric that draws each class together, tuned for retrieval. It suits embeddings.
+
+    The strength is chosen by MAP@R on held-out rows or classes. Unless the learned metric clearly
+    beats the unchanged one there, that is kept, with a warning.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Keep this many leading outputs. The strength is chosen for that many.
+    n_neighbors, penalty, prior, diagonal, solver, tol, max_iter, verbose
+        As in `solve_mcml`. `prior` is in the units of X, and is then the unchanged metric.
+    regularization : float or "auto", default="auto"
+    standardize : bool or "auto", default="auto"
+        Whether the program sees columns of unit variance. "auto" does so where that alone is
+        clearly better, if `regularization` is "auto" and there is no `prior`.
+    cv, validation, max_time, random_state
+        As in `LMNN`.
+
+    Attributes
+    ----------
+    result_ : MCMLResult
+        The program on ``X / scale_``, with its `L` in the units of X.
+    unchanged_ : bool
+        Whether the unchanged metric was kept. `result_` is then the end of the path, a penalty
+        so strong that the optimum is a multiple of that metric.
+    components_, regularization_, scale_, cv_results_, n_iter_
+        As in `LMNN`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> MCML(n_components=2, regularization=1).fit_transform(X, y).shape
+    (150, 2)
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_neighbors: int | None = None,
+        penalty: str | Penalty = "frobenius",
+        regularization: float | str = "auto",
+        prior: ArrayLike | None = None,
+        diagonal: bool = False,
+        standardize: bool | str = "auto",
+        cv: Any = None,
+        validation: str = "rows",
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.penalty = penalty
+        self.regularization = regularization
+        self.prior = prior
+        self.diagonal = diagonal
+        self.standardize = standardize
+        self.cv = cv
+        self.validation = validation
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Learn the metric from rows and their class labels, with `groups` as in `LMNN`."""
+        rows, classes, codes = self._check_training(X, y)
+        check_teachable(codes, apart := check_groups(groups, len(rows)))
+        k = None if self.n_neighbors is None else check_integer("n_neighbors", self.n_neighbors, 1)
+        folds: list[Fold] = []
+
+        def hold_out() -> list[Callable[[Floats], Floats]]:
+            folds.extend(self._folds(rows, codes, apart, self.random_state))
+            return [partial(retrieval_errors, rows, codes, apart, fold) for fold in folds]
+
+        def solve(scaled: Floats, fold: int | None, setting: Setting, **options: Any) -> Any:
+            own = slice(None) if fold is None else folds[fold][0]
+            return solve_softmax(scaled, classes[codes], apart, None, own, k, **options)
+
+        self._learn(rows, solve, hold_out)
+        return self

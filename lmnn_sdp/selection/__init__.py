@@ -1,0 +1,1 @@
+"""The one search for settings: what is held out, how it is scored, and where to look next."""

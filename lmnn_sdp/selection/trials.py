@@ -1,0 +1,56 @@
+"""What the trial fits of a search share: a clock, and silence."""
+
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from lmnn_sdp._validation import check_real
+
+# The gap for solves that only rank settings or pick the next targets: time against their noise.
+LOOSE_TOL = 0.03
+
+
+class Clock:
+    """Shares `max_time` out over a fit: the choice of a setting may take half."""
+
+    def __init__(self, max_time: float | None) -> None:
+        self._started = time.perf_counter()
+        self._seconds = np.inf
+        if max_time is not None:
+            self._seconds = check_real("max_time", max_time, 0, ends="[]")
+
+    def left(self, trial: bool = False) -> float:
+        seconds = self._seconds / 2 if trial else self._seconds
+        return max(seconds - (time.perf_counter() - self._started), 0.0)
+
+
+class _Silence:
+    """Warning filters belong to the process, so the first thread in sets them and the last out
+    restores them. Nested `catch_warnings` in two threads could leave them set for good.
+    """
+
+    lock = threading.Lock()
+    users = 0
+    stack = ExitStack()
+
+
+@contextmanager
+def quiet_trials() -> Iterator[None]:
+    """Silence the warnings of trial fits: the final fit gives those that concern the caller."""
+    with _Silence.lock:
+        if _Silence.users == 0:
+            _Silence.stack.enter_context(
+                warnings.catch_warnings(action="ignore", category=UserWarning)
+            )
+        _Silence.users += 1
+    try:
+        yield
+    finally:
+        with _Silence.lock:
+            _Silence.users -= 1
+            if _Silence.users == 0:
+                _Silence.stack.close()

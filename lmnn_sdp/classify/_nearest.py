@@ -99,6 +99,8 @@ def targets_apart(X: Floats, codes: Ints, groups: Ints, k: int) -> Ints:
     targets = np.full((len(X), k), -1)
     for members in np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]):
         own = groups[members]
-        for block, found in ranked_blocks(X[members], X[members], k, (own, own)) if len(own) else ():
+        for block, found in (
+            ranked_blocks(X[members], X[members], k, (own, own)) if len(own) else ()
+        ):
             targets[members[block], : found.shape[1]] = np.where(found >= 0, members[found], -1)
     return targets

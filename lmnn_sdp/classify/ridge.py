@@ -11,49 +11,63 @@ from scipy.linalg import cho_factor, cho_solve
 from lmnn_sdp._types import Floats, Ints
 
 from ._nearest import all_distances, ranked_blocks, strips
-from .votes import LEAST_EXPONENT
+from .votes import DOUBT, LEAST_EXPONENT
 
 # Up to this many training rows all vote, at a cost cubic in them. Beyond, each query's nearest do.
-ALL_ROWS = 4_000
+ALL_ROWS = 7_000
 NEAREST_ROWS = 100
 
 
 class RidgeVote:
-    """Rows are in the learned space. Distances and similarities are kept between calls."""
+    """Rows are in the learned space. Each method gives scores, of which `shares` makes a vote."""
 
-    def __init__(self, Z: Floats, codes: Ints, n_classes: int, local: bool) -> None:
-        self.Z, self.local = Z, local
+    def __init__(self, Z: Floats, codes: Ints, n_classes: int) -> None:
+        self.Z = Z
         labels = np.equal.outer(codes, np.arange(n_classes))
         self.sizes = labels.mean(axis=0)
         self.labels = labels - self.sizes
+        self._kept: tuple[float, Floats] | None = None
 
     def coefficients(self, bandwidth: float, ridge: float) -> Floats:
-        """What each training row adds to the shares, for each unit of its similarity."""
-        return _solved(similarity(all_distances(self.Z, self.Z), bandwidth), ridge, self.labels)
+        """What each training row adds to the scores, for each unit of its similarity."""
+        if self._kept is None or self._kept[0] != bandwidth:
+            self._kept = bandwidth, self._similarities(self.Z, bandwidth)
+        K = self._kept[1].copy()
+        K.flat[:: len(K) + 1] += ridge
+        return cho_solve(cho_factor(K.T, overwrite_a=True, check_finite=False), self.labels)
 
-    def shares_by(self, queries: Floats, bandwidth: float, coefficients: Floats) -> Floats:
-        blocks = (all_distances(queries[b], self.Z) for b in strips(len(queries), len(self.Z)))
-        return self._bounded(np.vstack([similarity(D, bandwidth) @ coefficients for D in blocks]))
+    def scores(self, queries: Floats, bandwidth: float, coefficients: Floats) -> Floats:
+        blocks = (queries[block] for block in strips(len(queries), len(self.Z)))
+        return np.vstack([self._similarities(rows, bandwidth) @ coefficients for rows in blocks])
 
-    def local_shares(self, queries: Floats, bandwidth: float, ridge: float) -> Floats:
-        found = np.vstack([rows for _, rows in ranked_blocks(queries, self.Z, NEAREST_ROWS)])
-        k, sums = found.shape[1], []
-        for block in strips(len(queries), k * (k + self.Z.shape[1] + len(self.sizes))):
-            V = self.Z[found[block]] - queries[block, None]
+    def voters(self, queries: Floats) -> Ints:
+        return np.vstack([rows for _, rows in ranked_blocks(queries, self.Z, NEAREST_ROWS)])
+
+    def local_scores(self, queries: Floats, voters: Ints, bandwidth: float, ridge: float) -> Floats:
+        k, scores = voters.shape[1], []
+        for block in strips(len(queries), 8 * k * (k + self.Z.shape[1] + len(self.sizes))):
+            V = self.Z[voters[block]] - queries[block, None]
             products = V @ V.mT
             own = np.einsum("qii->qi", products)
             D = np.maximum(own[:, None] + own[..., None] - 2 * products, 0)
             K = similarity(D, bandwidth) + ridge * np.eye(k)
             weights = np.linalg.solve(K, similarity(own, bandwidth)[..., None])
-            sums.append((weights.mT @ self.labels[found[block]])[:, 0])
-        return self._bounded(np.vstack(sums))
+            scores.append((weights.mT @ self.labels[voters[block]])[:, 0])
+        return np.vstack(scores)
 
-    def _bounded(self, sums: Floats) -> Floats:
-        """The nearest probabilities, since weights may be negative."""
-        shares = self.sizes + sums
+    def shares(self, scores: Floats) -> Floats:
+        """The nearest probabilities, since weights may be negative. None is quite 0."""
+        shares = self.sizes + scores
         ordered = -np.sort(-shares, axis=1)
         cuts = (ordered.cumsum(axis=1) - 1) / np.arange(1, shares.shape[1] + 1)
-        return np.maximum(shares - cuts.max(axis=1, keepdims=True), 0)
+        nearest = np.maximum(shares - cuts.max(axis=1, keepdims=True), 0)
+        return (1 - DOUBT) * nearest + DOUBT * self.sizes
+
+    def _similarities(self, rows: Floats, bandwidth: float) -> Floats:
+        S = np.empty((len(rows), len(self.Z)))
+        for block in strips(len(rows), 8 * len(self.Z)):
+            S[block] = similarity(all_distances(rows[block], self.Z), bandwidth)
+        return S
 
 
 def similarity(distances: Floats, bandwidth: float) -> Floats:
@@ -61,8 +75,3 @@ def similarity(distances: Floats, bandwidth: float) -> Floats:
     scaled = distances / bandwidth
     sharp = np.exp(np.maximum(np.sqrt(scaled) / -2, LEAST_EXPONENT))
     return (np.exp(np.maximum(-scaled, LEAST_EXPONENT)) + sharp) / 2
-
-
-def _solved(K: Floats, ridge: float, labels: Floats) -> Floats:
-    K.flat[:: len(K) + 1] += ridge
-    return cho_solve(cho_factor(K.T, overwrite_a=True, check_finite=False), labels)

@@ -110,7 +110,7 @@ class TunedLMNN(Tuned):
             if "unchanged" in setting:
                 L, partition = _unchanged(job, setting["standardize"]), None
             else:
-                result = learners[fold].trial(Program(**setting))
+                result = learners[fold].trial(Program(**setting), choices["regularization"])
                 L, partition = result.L, getattr(result, "partition", None)
             errors = self._errors(X, codes, groups, folds[fold], L, job.n_neighbors, partition)
             if passes.weights is None or self.validation == "classes":

@@ -15,7 +15,7 @@ from lmnn_sdp.selection.search import UNCHANGED, Search, Setting
 from lmnn_sdp.selection.trials import Clock
 
 from ._base import MetricTransformer, leading_components
-from ._paths import PINNED, Paths, Solve
+from ._paths import PINNED, Call, Paths
 from ._tuned import Tuned, check_penalty, open_values, scalings
 
 STRENGTHS = (0.001, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
@@ -36,7 +36,10 @@ class NearPrior(MetricTransformer, Tuned):
     verbose: bool | None
 
     def _learn(
-        self, X: Floats, solve: Solve, hold_out: Callable[[], list[Callable[[Floats], Floats]]]
+        self,
+        X: Floats,
+        state: Callable[[Floats, int | None, Setting], Call],
+        hold_out: Callable[[], list[Callable[[Floats], Floats]]],
     ) -> None:
         """`hold_out` makes the folds, and gives for each the errors of a map."""
         check_width(X)
@@ -52,17 +55,19 @@ class NearPrior(MetricTransformer, Tuned):
         names = ["standard" if standardize else "none" for standardize in tried]
         options = {name: getattr(self, name) for name in ("solver", "tol", "max_iter", "verbose")}
         options |= {"penalty": self.penalty, "diagonal": choice.diagonal}
-        paths = Paths(X, scales, solve, clock, prior=choice.kind and choice.prior, **options)
+        paths = Paths(X, scales, state, clock, prior=choice.kind and choice.prior, **options)
         scorers = hold_out() if len(strengths) > 1 else []
 
         def trial(setting: Setting, fold: int) -> Floats:
             if "unchanged" not in setting:
-                L = paths.trial(setting, fold).L
+                L = paths.trial(setting, fold, strengths).L
             elif choice.prior is None:
                 L = np.diag(1 / scales[setting["scaling"]])
             else:
                 L = psd_factor(choice.prior)
-            return scorers[fold](L if width is None else leading_components(L, X, width, choice.diagonal))
+            return scorers[fold](
+                L if width is None else leading_components(L, X, width, choice.diagonal)
+            )
 
         search = Search(len(scorers), trial, partial(clock.left, trial=True), self.verbose)
         with paths.running():

@@ -1,6 +1,7 @@
 """The LMNN programs that an estimator solves on one set of rows, each started from the last."""
 
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ import lmnn_sdp
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.classify._nearest import targets_apart
 from lmnn_sdp.geometry.targets import find_targets
-from lmnn_sdp.result import Interrupted, LMNNResult
+from lmnn_sdp.result import LMNNResult
+from lmnn_sdp.selection.search import first_stretch
 from lmnn_sdp.selection.trials import LOOSE_TOL, quiet_trials
 
-from ._paths import in_units_of_x
+from ._paths import path_in_units_of_x
 
 
 class Program(NamedTuple):
@@ -96,15 +98,18 @@ class Passes:
             if setting.pooling is None or same_parts
         }
 
-    def trial(self, setting: Program) -> LMNNResult:
-        """The answer at a loose tolerance."""
+    def trial(self, setting: Program, strengths: Sequence[float] = ()) -> LMNNResult:
+        """The answer at a loose tolerance. The search is about to descend along `strengths`."""
         if setting not in self._trials:
-            self._trials[setting] = self._solve(setting, final=False)
+            is_first = not self._trials and setting.n_passes == 1
+            values = first_stretch(setting.regularization, strengths if is_first else ())
+            for value, result in zip(values, self._solve(setting, values, False), strict=True):
+                self._trials[setting._replace(regularization=value)] = result
         return self._trials[setting]
 
     def final(self, setting: Program, n_components: int | None) -> LMNNResult:
         """The answer at the caller's tolerance, with its warnings."""
-        return self._solve(setting, final=True, n_components=n_components)
+        return self._solve(setting, [setting.regularization], True, n_components)[0]
 
     def _targets(self, setting: Program) -> Ints:
         if setting.pooling is not None:
@@ -145,7 +150,9 @@ class Passes:
 
         return solved[min(usable, key=unlikeness)] if usable else None
 
-    def _solve(self, setting: Program, final: bool, n_components: int | None = None) -> LMNNResult:
+    def _solve(
+        self, setting: Program, strengths: list[float], final: bool, n_components: int | None = None
+    ) -> list[LMNNResult]:
         job = self.job
         targets, start = self._targets(setting), self._start(setting)
         scale = job.scale(setting.standardize)
@@ -161,25 +168,24 @@ class Passes:
                 "pooling": setting.pooling,
                 "random_state": job.random_state,
             }
-        try:
-            with nullcontext() if final else quiet_trials():
-                result = solve(
-                    self.X / scale if setting.standardize else self.X,
-                    self.labels,
-                    n_neighbors=job.n_neighbors,
-                    mu=job.mu,
-                    regularization=setting.regularization,
-                    targets=targets,
-                    # The first-order method reaches a loose gap soonest, even on small data.
-                    solver="alm" if job.solver == "auto" and not final else job.solver,
-                    tol=job.tol if final else max(job.tol, LOOSE_TOL),
-                    max_iter=job.max_iter,
-                    max_time=None if job.deadline == np.inf else job.time_left,
-                    warm_start=None if start is None else replace(start, L=start.L * scale),
-                    verbose=job.verbose if final or not job.verbose else False,
-                    **own,
-                )
-        except Interrupted as stop:
-            raise Interrupted(in_units_of_x(stop.result, scale)) from None
-        job.latest = result = in_units_of_x(result, scale)
-        return result
+        with nullcontext() if final else quiet_trials():
+            results = path_in_units_of_x(
+                solve,
+                self.X / scale if setting.standardize else self.X,
+                self.labels,
+                strengths,
+                scale,
+                n_neighbors=job.n_neighbors,
+                mu=job.mu,
+                targets=targets,
+                # The first-order method reaches a loose gap soonest, even on small data.
+                solver="alm" if job.solver == "auto" and not final else job.solver,
+                tol=job.tol if final else max(job.tol, LOOSE_TOL),
+                max_iter=job.max_iter,
+                max_time=None if job.deadline == np.inf else job.time_left / len(strengths),
+                warm_start=None if start is None else replace(start, L=start.L * scale),
+                verbose=job.verbose if final or not job.verbose else False,
+                **own,
+            )
+        job.latest = results[0]
+        return results

@@ -1,9 +1,9 @@
-"""Penalised programs on each fold and on all rows, each started from the nearest strength."""
+"""Regularization paths on each fold, solved only as far as a search asks, and the final solve."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,41 +12,59 @@ from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_real, derived_from
 from lmnn_sdp.classify._nearest import targets_apart
 from lmnn_sdp.result import Interrupted
-from lmnn_sdp.selection.search import Setting
-from lmnn_sdp.selection.trials import Clock
+from lmnn_sdp.selection.search import Setting, first_stretch
+from lmnn_sdp.selection.trials import LOOSE_TOL, Clock
 
 # A Frobenius penalty this strong has the prior for its optimum: the end of every path.
 PINNED = 1e9
-# The gap of a trial. Softmax objectives are flat, so the usual one would leave the start unmoved.
-TRIAL_TOL = 1e-2
+# Softmax objectives are flat, so the usual gap of a trial would leave the start unmoved.
+SOFTMAX_TOL = 1e-2
 # With groups, "every classmate" must be listed. The nearest this many stand for them.
 LISTED_CLASSMATES = 200
 
-# Takes the scaled rows, the fold or None, the setting, and keywords for a `solve_*` function.
-Solve = Callable[..., Any]
+
+class Call(NamedTuple):
+    """A `solve_*` function with its data, and the gap at which its trials may stop."""
+
+    solve: Callable[..., Any]
+    X: Floats
+    y: np.ndarray
+    options: dict[str, Any]
+    trial_tol: float = SOFTMAX_TOL
 
 
 class Paths:
-    """Programs are solved on X / scale, and their results are returned in the units of X."""
+    """Programs are solved on X / scale, and their results are returned in the units of X.
+
+    ``state(scaled rows, fold, setting)`` gives the program; the fold None stands for all rows.
+    """
 
     def __init__(
-        self, X: Floats, scales: dict[Any, Floats], solve: Solve, clock: Clock, **options: Any
+        self,
+        X: Floats,
+        scales: dict[str, Floats],
+        state: Callable[[Floats, int | None, Setting], Call],
+        clock: Clock,
+        **options: Any,
     ) -> None:
-        self.X, self.scales, self._solve, self._clock = X, scales, solve, clock
+        self.X, self.scales, self._state, self._clock = X, scales, state, clock
         self._options = options
         check_real("tol", options["tol"], 0, ends="()")
         self._solved: dict[Any, dict[float, Any]] = {}
         self._latest: Any = None
 
-    def trial(self, setting: Setting, fold: int) -> Any:
+    def trial(self, setting: Setting, fold: int, strengths: Sequence[float] = ()) -> Any:
+        """`strengths` are those along which the search is about to descend."""
         path = self._solved.setdefault((fold, *_family(setting)), {})
         if (strength := setting["regularization"]) not in path:
-            loose = {"tol": max(self._options["tol"], TRIAL_TOL), "solver": "auto"}
-            path[strength] = self._result(setting, fold, path, verbose=False, **loose)
+            values = [strength] if path else first_stretch(strength, strengths)
+            # Another fold's answer would bring this fold's held-out labels with it.
+            path |= zip(values, self._results(setting, fold, values, path), strict=True)
         return path[strength]
 
     def final(self, setting: Setting) -> Any:
-        return self._result(setting, None, self._solved.get((0, *_family(setting)), {}))
+        starts = self._solved.get((0, *_family(setting)), {})
+        return self._results(setting, None, [setting["regularization"]], starts)[0]
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -59,28 +77,46 @@ class Paths:
                 raise
             raise Interrupted(self._latest) from None
 
-    def _result(
-        self, setting: Setting, fold: int | None, path: dict[float, Any], **changed: Any
-    ) -> Any:
-        scale, strength = self.scales[setting["scaling"]], setting["regularization"]
-        options = self._options | changed | {"regularization": strength}
+    def _results(
+        self, setting: Setting, fold: int | None, values: list[float], starts: dict[float, Any]
+    ) -> list[Any]:
+        scale = self.scales[setting["scaling"]]
+        solve, X, y, own, trial_tol = self._state(self.X / scale, fold, setting)
+        options = self._options | own
+        if fold is not None:
+            options |= {"tol": max(options["tol"], trial_tol), "solver": "auto", "verbose": False}
         if options.get("prior") is not None:
             options["prior"] = options["prior"] * np.outer(scale, scale)
-        if strength == PINNED:
+        if values == [PINNED]:
             options["penalty"] = "frobenius"
-        elif path:
-            start = path[min(path, key=lambda other: abs(np.log(other / strength)))]
+        elif starts:
+            start = starts[min(starts, key=lambda other: abs(np.log(other / values[0])))]
             options["warm_start"] = replace(start, L=start.L * scale)
-        seconds = self._clock.left(trial=fold is not None)
+        seconds = self._clock.left(trial=fold is not None) / len(values)
         options["max_time"] = None if seconds == np.inf else seconds
-        try:
-            self._latest = in_units_of_x(self._solve(self.X / scale, fold, setting, **options), scale)
-        except Interrupted as stop:
-            raise Interrupted(in_units_of_x(stop.result, scale)) from None
-        return self._latest
+        results = path_in_units_of_x(solve, X, y, values, scale, **options)
+        self._latest = results[0]
+        return results
 
 
-def solve_softmax(
+def path_in_units_of_x(
+    solve: Callable[..., Any], X: Floats, y: Any, values: list[float], scale: Floats, **options: Any
+) -> list[Any]:
+    """`regularization_path` on rows that were divided by `scale`."""
+
+    def unscaled(result: Any) -> Any:
+        return replace(result, L=result.L / scale, scale=scale) if (scale != 1).any() else result
+
+    try:
+        if len(values) == 1:  # A Penalty object has no path.
+            return [unscaled(solve(X, y, regularization=values[0], **options))]
+        return list(map(unscaled, lmnn_sdp.regularization_path(solve, X, y, values, **options)))
+    except Interrupted as stop:
+        raise Interrupted(unscaled(stop.result)) from None
+
+
+def labelled_call(
+    loss: str,
     X: Floats,
     labels: np.ndarray,
     groups: Ints | None,
@@ -88,19 +124,18 @@ def solve_softmax(
     rows: Ints | slice,
     n_neighbors: int | None,
     **options: Any,
-) -> Any:
-    """`solve_mcml` on some rows, with no target in a row's own group."""
+) -> Call:
+    """The "softmax" or "lmnn" program on some rows, with no target in a row's own group."""
     X, labels = X[rows], labels[rows]
     if groups is not None:
         codes = np.unique(labels, return_inverse=True)[1]
         k = n_neighbors or min(LISTED_CLASSMATES, np.bincount(codes).max() - 1)
         options["targets"] = targets_apart(X, codes, groups[rows], k)
-    weights = None if weights is None else weights[rows]
-    return lmnn_sdp.solve_mcml(X, labels, n_neighbors=n_neighbors, sample_weight=weights, **options)
-
-
-def in_units_of_x(result: Any, scale: Floats) -> Any:
-    return replace(result, L=result.L / scale, scale=scale) if (scale != 1).any() else result
+    options["n_neighbors"] = n_neighbors
+    options["sample_weight"] = None if weights is None else weights[rows]
+    if loss == "lmnn":
+        return Call(lmnn_sdp.solve_lmnn, X, labels, options, LOOSE_TOL)
+    return Call(lmnn_sdp.solve_mcml, X, labels, options)
 
 
 def _family(setting: Setting) -> list[Any]:

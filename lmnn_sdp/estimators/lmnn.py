@@ -24,7 +24,14 @@ class _LinearLMNN(MetricTransformer, TunedLMNN):
     prior: Any
     diagonal: bool
 
-    def _fit_metric(self, X: Floats, classes: np.ndarray, codes: Ints, groups: Ints | None, class_weights: Floats | None = None) -> None:
+    def _fit_metric(
+        self,
+        X: Floats,
+        classes: np.ndarray,
+        codes: Ints,
+        groups: Ints | None,
+        class_weights: Floats | None = None,
+    ) -> None:
         n_components = self._check_n_components(X.shape[1])
         check_option("reduction", self.reduction, REDUCTIONS)
         choice = check_penalty(self, X.shape[1])

@@ -16,7 +16,7 @@ from lmnn_sdp.selection.folds import Fold, check_groups
 from lmnn_sdp.selection.search import Setting
 
 from ._near_prior import NearPrior
-from ._paths import solve_softmax
+from ._paths import Call, labelled_call
 from ._tuned import check_teachable
 
 
@@ -103,9 +103,9 @@ class MCML(NearPrior):
             folds.extend(self._folds(rows, codes, apart, self.random_state))
             return [partial(retrieval_errors, rows, codes, apart, fold) for fold in folds]
 
-        def solve(scaled: Floats, fold: int | None, setting: Setting, **options: Any) -> Any:
+        def state(scaled: Floats, fold: int | None, setting: Setting) -> Call:
             own = slice(None) if fold is None else folds[fold][0]
-            return solve_softmax(scaled, classes[codes], apart, None, own, k, **options)
+            return labelled_call("softmax", scaled, classes[codes], apart, None, own, k)
 
-        self._learn(rows, solve, hold_out)
+        self._learn(rows, state, hold_out)
         return self

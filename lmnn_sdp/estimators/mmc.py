@@ -113,10 +113,17 @@ class MMC(PairLearner):
         if strength == "auto":
             strength = self._strength(X, pairs, apart, clock)
         self.result_ = self._solve(
-            X, self._drawn(pairs, apart), strength, solver=self.solver, max_time=clock.left(), verbose=self.verbose
+            X,
+            self._drawn(pairs, apart),
+            strength,
+            solver=self.solver,
+            max_time=clock.left(),
+            verbose=self.verbose,
         )
         self.regularization_, self.n_iter_ = float(strength), len(self.result_.history)
-        self._set_components(np.eye(X.shape[1]) if self.unchanged_ else self.result_.L, X, self.diagonal)
+        self._set_components(
+            np.eye(X.shape[1]) if self.unchanged_ else self.result_.L, X, self.diagonal
+        )
         return self
 
     def _solve(self, X: Floats, pairs: Pairs, strength: float, **options: Any) -> MMCResult:

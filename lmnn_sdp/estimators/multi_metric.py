@@ -41,7 +41,9 @@ class MultiMetricLMNN(LMNNRules, TunedLMNN):
         The distance to training row b uses ``components_[result_.partition[b]]``.
     pooling_ : float
         The pooling used.
-    result_, regularization_, n_passes_, scale_, n_iter_, cv_results_, unchanged_, classes_, X_fit_, codes_
+    result_, regularization_, n_passes_, scale_, n_iter_, cv_results_, unchanged_
+        As in `LMNN`.
+    classes_, X_fit_, codes_, groups_, vote_
         As in `LMNNClassifier`.
 
     Examples

@@ -20,8 +20,8 @@ from lmnn_sdp.programs.similarity import (
     check_not_pairs,
     check_pairs,
 )
-from lmnn_sdp.solvers import pola_online
 from lmnn_sdp.selection.trials import Clock
+from lmnn_sdp.solvers import pola_online
 
 from ._pair_learner import PairLearner, as_arguments
 

@@ -72,7 +72,12 @@ class RCA(MetricTransformer, Tuned):
         self.random_state = random_state
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, chunks: ArrayLike | None = None, groups: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        chunks: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Learn from class labels `y`, each class being one chunklet, or from `chunks`.
 

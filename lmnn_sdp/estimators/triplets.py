@@ -21,6 +21,7 @@ from lmnn_sdp.selection.folds import check_groups, held_out_folds, split_tuples
 from lmnn_sdp.selection.search import Setting
 
 from ._near_prior import NearPrior
+from ._paths import Call
 from ._tuned import check_teachable
 
 # From labels, each of a row's nearest classmates meets this many rivals: half near, half random.
@@ -114,7 +115,9 @@ class TripletMetric(NearPrior):
         def hold_out() -> list[Callable[[Floats], Floats]]:
             if codes is None:
                 alike = np.zeros(len(rows), int)
-                folds = held_out_folds(rows, alike, apart, self.cv, self.validation, self.random_state)
+                folds = held_out_folds(
+                    rows, alike, apart, self.cv, self.validation, self.random_state
+                )
             else:
                 folds = self._folds(rows, codes, apart, self.random_state)
             if tuples is None:
@@ -125,16 +128,16 @@ class TripletMetric(NearPrior):
             training.extend(train for train, _ in splits)
             return [partial(_weighted_errors, rows, listed[held], caps[held]) for _, held in splits]
 
-        def solve(scaled: Floats, fold: int | None, setting: Setting, **options: Any) -> Any:
+        def state(scaled: Floats, fold: int | None, setting: Setting) -> Call:
             own: Any = slice(None) if fold is None else training[fold]
             if tuples is not None:
-                options["weights"] = None if weights is None else caps[own]
-                return solve_triplets(scaled, listed[own], **options)
+                options = {"weights": None if weights is None else caps[own]}
+                return Call(solve_triplets, scaled, listed[own], options)
             kept = None if apart is None else apart[own]
             implied = _implied(scaled[own], codes[own], kept, self.random_state)
-            return solve_triplets(scaled[own], implied, **options)
+            return Call(solve_triplets, scaled[own], implied, {})
 
-        self._learn(rows, solve, hold_out)
+        self._learn(rows, state, hold_out)
         return self
 
     def score(
@@ -180,7 +183,11 @@ def _among_rows(tuples: Any, weights: Any, row_ids: Any, n_rows: int) -> tuple[I
 def _weighted_errors(X: Floats, tuples: Ints, weights: Floats, L: Floats) -> Floats:
     """Summed by first row: comparisons that share it are not independent evidence."""
     anchors = np.unique(tuples[:, 0], return_inverse=True)[1]
-    return np.bincount(anchors, weights * tuple_errors(X, tuples, L)) * (anchors.max() + 1) / weights.sum()
+    return (
+        np.bincount(anchors, weights * tuple_errors(X, tuples, L))
+        * (anchors.max() + 1)
+        / weights.sum()
+    )
 
 
 def _implied(X: Floats, codes: Ints, groups: Ints | None, random_state: Any) -> Ints:

@@ -26,7 +26,18 @@ from .shapes import WrongArray, check_archive, check_history, check_model
 _FORMAT, _VERSION = "lmnn-sdp", 2
 
 _RESULTS = tuple(entry.result for entry in PROGRAMS.values())
-_ESTIMATORS = ("LMNN", "LMNNClassifier", "MultiMetricLMNN", "KernelLMNN", "MMC", "POLA", "RCA", "MCML", "TripletMetric", "MetricClassifier")
+_ESTIMATORS = (
+    "LMNN",
+    "LMNNClassifier",
+    "MultiMetricLMNN",
+    "KernelLMNN",
+    "MMC",
+    "POLA",
+    "RCA",
+    "MCML",
+    "TripletMetric",
+    "MetricClassifier",
+)
 
 _Path = str | os.PathLike[str]
 

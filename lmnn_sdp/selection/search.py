@@ -117,6 +117,11 @@ class Search:
         }
 
 
+def first_stretch(start: Any, values: Sequence[Any]) -> list[Any]:
+    """What a descent from `start` along `values` nearly always scores: one call can solve it."""
+    return list(values[values.index(start) :][:2]) if start in values else [start]
+
+
 def is_gain(
     before: Floats, after: Floats, standard_errors: float = 0.0, rows: float = MIN_GAIN_ROWS
 ) -> bool:

@@ -16,8 +16,8 @@ from lmnn_sdp.geometry.targets import find_targets
 
 from ..._types import Floats, Ints
 from ...classify import knn_predict
-from ...selection.errors import soft_errors
 from ...result import LMNNResult
+from ...selection.errors import soft_errors
 from ..datasets import Split, _mapped, _reduced, load_split
 
 T = TypeVar("T")

@@ -1,0 +1,244 @@
+"""A classifier that picks its own scaling, program and vote."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import check_real, check_width
+from lmnn_sdp.classify.ridge import ALL_ROWS
+from lmnn_sdp.classify.votes import weighted
+from lmnn_sdp.core.registry import PENALTIES
+from lmnn_sdp.geometry.linalg import column_spread
+from lmnn_sdp.selection.folds import Fold, can_teach, check_groups
+from lmnn_sdp.selection.search import Search, Setting
+from lmnn_sdp.selection.trials import Clock
+from lmnn_sdp.selection.votes import brier_errors
+
+from ._base import MetricTransformer, leading_components
+from ._neighbors import NeighborClassifier
+from ._paths import PINNED, Call, Paths, labelled_call
+from ._picker import STANDARD_ERRORS, STRENGTHS, VOTES, Electorate, metric_of, pick, vote_of
+from ._tuned import SAME_SCALE, Tuned, check_option, check_teachable, open_values
+
+SCALINGS = ("standard", "range", "none")
+LOSSES = ("softmax", "lmnn")
+TARGETS = {"softmax": None, "lmnn": 3}
+# What "auto" tries: (loss, penalty, diagonal). Each costs a solve on every fold.
+PROGRAMS = (
+    ("softmax", "frobenius", False),
+    ("softmax", "frobenius", True),
+    ("lmnn", "trace", False),
+)
+# Beyond this many rows, the softmax's passes over all pairs cost too much to be tried unasked.
+SOFTMAX_ROWS = 20_000
+# A trial learns its metric from at most this many rows, and is scored on at most this many.
+TRIAL_ROWS, SCORED_ROWS = 4_000, 3_000
+
+
+class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
+    """A classifier by a learned metric, with every setting chosen on held-out rows.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Keep this many leading outputs. The settings are chosen for that many.
+    scaling : {"auto", "standard", "range", "none"}, default="auto"
+        What each column is divided by first: its standard deviation, its range, or nothing.
+    loss : {"auto", "softmax", "lmnn"}, default="auto"
+        The program of `solve_mcml` or of `solve_lmnn`.
+    penalty : {"auto", "trace", "frobenius", "logdet", "group"}, default="auto"
+        "auto" also tries one weight a feature.
+    regularization : float or "auto", default="auto"
+        With "auto", the unchanged metric is a candidate too.
+    rule : {"auto", "ridge", "soft"}, default="auto"
+        "soft" is as in `LMNNClassifier`. "ridge" solves for the voters' weights, by kernel ridge
+        regression in the learned space.
+    class_weight
+        As in `LMNNClassifier`.
+    cv, solver, tol, max_iter, max_time, random_state, verbose
+        As in `LMNN`.
+
+    Attributes
+    ----------
+    best_params_ : dict
+        What was picked, as it stands in ``cv_results_["params"]``. `describe` puts it in words.
+    vote_ : dict
+        The part of that which is the vote.
+    result_, unchanged_
+        As in `MCML`. The result is of the loss that was picked.
+    components_, regularization_, scale_, cv_results_, n_iter_, classes_, X_fit_, codes_
+        As in `LMNNClassifier`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> MetricClassifier(regularization=1).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        scaling: str = "auto",
+        loss: str = "auto",
+        penalty: str = "auto",
+        regularization: float | str = "auto",
+        rule: str = "auto",
+        class_weight: Any = None,
+        cv: Any = None,
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.scaling = scaling
+        self.loss = loss
+        self.penalty = penalty
+        self.regularization = regularization
+        self.rule = rule
+        self.class_weight = class_weight
+        self.cv = cv
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Pick the settings, learn the metric and keep the rows, with `groups` as in `LMNN`."""
+        clock = Clock(self.max_time)
+        check_width(X)
+        rows, classes, codes = self._check_training(X, y)
+        check_teachable(codes, apart := check_groups(groups, len(rows)))
+        width = self._check_n_components(rows.shape[1])
+        check_option("rule", self.rule, ("auto", *VOTES))
+        rules = list(VOTES) if self.rule == "auto" else [self.rule]
+        strengths = open_values(
+            "regularization", self.regularization, STRENGTHS, check_real, 0, np.inf, "()"
+        )
+        scales, programs = self._scales(rows), self._programs(len(rows))
+        class_weights = self._class_weights(classes, codes)
+        weights = None if class_weights is None else class_weights[codes]
+        folds, taught = self._trial_rows(rows, codes, apart)
+        local = len(rows) > ALL_ROWS
+
+        def state(scaled: Floats, fold: int | None, setting: Setting) -> Call:
+            own, loss = slice(None) if fold is None else taught[fold], setting["loss"]
+            charge = {name: setting[name] for name in ("penalty", "diagonal")}
+            return labelled_call(
+                loss, scaled, classes[codes], apart, weights, own, TARGETS[loss], **charge
+            )
+
+        options = {name: getattr(self, name) for name in ("solver", "tol", "max_iter", "verbose")}
+        paths = Paths(rows, scales, state, clock, **options)
+
+        @lru_cache(maxsize=min(len(folds), 10))
+        def electorate(fold: int, **metric: Any) -> Electorate:
+            if "unchanged" in metric:
+                L = np.diag(1 / scales[metric["scaling"]])
+            else:
+                L = paths.trial(metric, fold).L
+            if width is not None:
+                L = leading_components(L, rows, width, metric.get("diagonal", False))
+            (train, held), Z = folds[fold], (rows - rows[0]) @ L.T
+            return Electorate(Z[train], codes[train], len(classes), Z[held])
+
+        def trial(setting: Setting, fold: int) -> Floats:
+            voting, vote = electorate(fold, **metric_of(setting)), vote_of(setting)
+            shares = voting.shares(vote, voting.coefficients(vote, local))
+            shares = weighted(shares, voting.codes, class_weights)
+            return brier_errors(shares, codes[folds[fold][1]], class_weights)
+
+        search = Search(len(folds), trial, partial(clock.left, trial=True), self.verbose)
+        with paths.running():
+            best, plain = pick(search, list(scales), programs, strengths, rules)
+            unchanged = len(strengths) > 1 and search.errors(plain) is not None
+            unchanged = unchanged and not search.gains(best, plain, STANDARD_ERRORS)
+            pinned = programs[0] | {"scaling": plain["scaling"], "regularization": PINNED}
+            self.result_ = paths.final(pinned if unchanged else metric_of(best))
+        self._record(search, unchanged)
+        self.best_params_ = best = plain if unchanged else best
+        self.vote_, self.scale_ = vote_of(best), scales[best["scaling"]]
+        self.regularization_, self.n_iter_ = self.result_.regularization, len(self.result_.history)
+        self._set_components(self.result_.L, rows, self.result_.diagonal)
+        self._remember(rows, classes, codes)
+        self.coefficients_ = self._electorate(rows[:1]).coefficients(self.vote_, local)
+        return self
+
+    def describe(self) -> str:
+        """One sentence on what was picked."""
+        check_is_fitted(self)
+        picked = self.best_params_
+        columns = {"standard": "standardised", "range": "range-scaled", "none": "unscaled"}
+        metric = "the unchanged metric"
+        if not self.unchanged_:
+            metric = (
+                f"{'feature weights' if picked['diagonal'] else 'a metric'} learned by the "
+                f"{picked['loss']} loss and the {picked['penalty']} penalty "
+                f"(regularization={picked['regularization']:g})"
+            )
+        return f"A {picked['rule']} vote under {metric}, on {columns[picked['scaling']]} columns."
+
+    def _shares(self, rows: Floats) -> Floats:
+        return self._electorate(rows).shares(self.vote_, self.coefficients_)
+
+    def _electorate(self, queries: Floats) -> Electorate:
+        Z, mapped = (self._embed(A - self.X_fit_[0]) for A in (self.X_fit_, queries))
+        return Electorate(Z, self.codes_, len(self.classes_), mapped)
+
+    def _scales(self, X: Floats) -> dict[str, Floats]:
+        """Those that differ by more than a common factor."""
+        check_option("scaling", self.scaling, ("auto", *SCALINGS))
+        extent = np.ptp(X, axis=0)
+        scales = {
+            "standard": column_spread(X),
+            "range": np.where(extent > 0, extent, 1.0),
+            "none": np.ones(X.shape[1]),
+        }
+        if self.scaling != "auto":
+            return {self.scaling: scales[self.scaling]}
+        kept: dict[str, Floats] = {}
+        for name in "none", "standard", "range":
+            ratios = [(scales[name] / other)[extent > 0] for other in kept.values()]
+            if all(len(ratio) and ratio.max() > SAME_SCALE * ratio.min() for ratio in ratios):
+                kept[name] = scales[name]
+        return {name: kept[name] for name in SCALINGS if name in kept}
+
+    def _programs(self, n_rows: int) -> list[Setting]:
+        check_option("loss", self.loss, ("auto", *LOSSES))
+        check_option("penalty", self.penalty, ("auto", *PENALTIES))
+        losses = LOSSES[n_rows > SOFTMAX_ROWS :] if self.loss == "auto" else (self.loss,)
+        programs = [program for program in PROGRAMS if program[0] in losses]
+        if self.penalty != "auto":
+            programs = [(loss, self.penalty, False) for loss in losses]
+        return [dict(zip(("loss", "penalty", "diagonal"), row, strict=True)) for row in programs]
+
+    def _trial_rows(
+        self, X: Floats, codes: Ints, groups: Ints | None
+    ) -> tuple[list[Fold], list[Ints]]:
+        """The folds, and the training rows of each from which trials learn their metric."""
+        random = check_random_state(self.random_state)
+
+        def some(rows: Ints, most: int) -> Ints:
+            return rows if len(rows) <= most else np.sort(random.permutation(rows)[:most])
+
+        folds, taught = [], []
+        for train, held in self._folds(X, codes, groups, random):
+            folds.append((train, some(held, SCORED_ROWS)))
+            drawn = some(train, TRIAL_ROWS)
+            enough = can_teach(codes[drawn], None if groups is None else groups[drawn])
+            taught.append(drawn if enough else train)
+        return folds, taught

@@ -16,6 +16,8 @@ from .votes import DOUBT, LEAST_EXPONENT
 # Up to this many training rows all vote, at a cost cubic in them. Beyond, each query's nearest do.
 ALL_ROWS = 7_000
 NEAREST_ROWS = 100
+# Blocks this many times smaller than usual stay in the cache.
+IN_CACHE = 128
 
 
 class RidgeVote:
@@ -45,7 +47,7 @@ class RidgeVote:
 
     def local_scores(self, queries: Floats, voters: Ints, bandwidth: float, ridge: float) -> Floats:
         k, scores = voters.shape[1], []
-        for block in strips(len(queries), 8 * k * (k + self.Z.shape[1] + len(self.sizes))):
+        for block in strips(len(queries), IN_CACHE * k * (k + self.Z.shape[1] + len(self.sizes))):
             V = self.Z[voters[block]] - queries[block, None]
             products = V @ V.mT
             own = np.einsum("qii->qi", products)
@@ -64,14 +66,17 @@ class RidgeVote:
         return (1 - DOUBT) * nearest + DOUBT * self.sizes
 
     def _similarities(self, rows: Floats, bandwidth: float) -> Floats:
-        S = np.empty((len(rows), len(self.Z)))
-        for block in strips(len(rows), 8 * len(self.Z)):
-            S[block] = similarity(all_distances(rows[block], self.Z), bandwidth)
+        S = all_distances(rows, self.Z)
+        for block in strips(len(rows), IN_CACHE * len(self.Z)):
+            S[block] = similarity(S[block], bandwidth)
         return S
 
 
 def similarity(distances: Floats, bandwidth: float) -> Floats:
     """The mean of a Gaussian and a Laplace kernel: smooth trends, and sharp local detail."""
-    scaled = distances / bandwidth
-    sharp = np.exp(np.maximum(np.sqrt(scaled) / -2, LEAST_EXPONENT))
-    return (np.exp(np.maximum(-scaled, LEAST_EXPONENT)) + sharp) / 2
+    smooth = distances / -bandwidth
+    sharp = np.sqrt(distances / (4 * bandwidth))
+    for exponents in smooth, np.negative(sharp, out=sharp):
+        np.exp(np.maximum(exponents, LEAST_EXPONENT, out=exponents), out=exponents)
+    smooth += sharp
+    return np.divide(smooth, 2, out=smooth)

@@ -41,7 +41,7 @@ def add_parser(subparsers: Any) -> None:
         "--splits",
         type=_splits,
         metavar="N",
-        help="splits a cell, or 'paper' for the paper's (default: as in the published results)",
+        help="splits a cell, or 'paper' for the paper's (default: those, or 10 if costly)",
     )
     parser.add_argument("--figures", nargs="+", type=int, metavar="N", help="default: all")
     parser.add_argument("--jobs", type=int, metavar="N", help="splits at once; -1: one a core")

@@ -1,16 +1,19 @@
 """How `MetricClassifier` walks through scalings, programs, strengths and votes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.classify._nearest import all_distances, strips
-from lmnn_sdp.classify.ridge import RidgeVote
-from lmnn_sdp.classify.votes import soft_shares
+from lmnn_sdp.classify.ridge import ALL_ROWS, RidgeVote
+from lmnn_sdp.classify.votes import soft_shares, weighted
+from lmnn_sdp.selection.folds import Fold
 from lmnn_sdp.selection.search import UNCHANGED, Search, Setting
+from lmnn_sdp.selection.votes import brier_errors
 
 # Bandwidths are shares of the typical squared distance between rows.
 VOTES: dict[str, dict[str, Sequence[float]]] = {
@@ -24,6 +27,9 @@ FIRST_VOTES: dict[str, Setting] = {
     "ridge": {"rule": "ridge", "bandwidth": 1.0, "ridge": 0.3},
     "soft": {"rule": "soft", "bandwidth": 2.0**-5},
 }
+# A ridge shrinks the vote toward the classes' sizes. Each setting is scored at the best of these
+# multiples of what is left, so that it is judged by its ranking of the classes, not by its caution.
+SHARPNESSES = (1.0, 1.4, 2.0, 3.0, 5.0, 8.0)
 VOTE_NAMES = ("rule", "bandwidth", "ridge")
 STRENGTHS = (100.0, 10.0, 1.0, 0.1, 0.01, 0.001)
 FIRST_STRENGTH = 1.0
@@ -52,7 +58,7 @@ class Electorate:
     def voters(self) -> Ints:
         return self.ridge.voters(self.queries)
 
-    def shares(self, vote: Setting, coefficients: Floats | None) -> Floats:
+    def scores(self, vote: Setting, coefficients: Floats | None) -> Floats:
         """Without `coefficients`, a ridge vote is among each query's nearest rows."""
         queries, bandwidth = self.queries, vote["bandwidth"] * self.unit
         if vote["rule"] == "soft":
@@ -61,10 +67,11 @@ class Electorate:
                 [soft_shares(D, self.codes, self.n_classes, bandwidth) for D in blocks]
             )
         if coefficients is None:
-            scores = self.ridge.local_scores(queries, self.voters, bandwidth, vote["ridge"])
-        else:
-            scores = self.ridge.scores(queries, bandwidth, coefficients)
-        return self.ridge.shares(scores)
+            return self.ridge.local_scores(queries, self.voters, bandwidth, vote["ridge"])
+        return self.ridge.scores(queries, bandwidth, coefficients)
+
+    def shares(self, vote: Setting, scores: Floats) -> Floats:
+        return scores if vote["rule"] == "soft" else self.ridge.shares(vote["sharpness"] * scores)
 
     def coefficients(self, vote: Setting, local: bool) -> Floats | None:
         if local or vote["rule"] != "ridge":
@@ -76,6 +83,58 @@ def typical_distance(Z: Floats) -> float:
     """About the squared distance between two rows, whatever a few far ones do."""
     squares = ((Z - np.median(Z, axis=0)) ** 2).sum(axis=1)
     return 2 * float(np.median(squares[squares > 0])) if squares.any() else 1.0
+
+
+class Ballots:
+    """The held-out Brier errors of each setting. ``map_of(metric, fold)`` learns its metric."""
+
+    def __init__(
+        self,
+        X: Floats,
+        codes: Ints,
+        folds: list[Fold],
+        class_weights: Floats | None,
+        map_of: Callable[[Setting, int], Floats],
+    ) -> None:
+        self._X, self._codes, self._folds = X - X[0], codes, folds
+        self._class_weights, self._map_of = class_weights, map_of
+        self.local = len(X) > ALL_ROWS
+        self._scored: dict[frozenset[Any], tuple[Setting, list[Floats]]] = {}
+        self._latest: tuple[Setting, list[Electorate]] = {}, []
+
+    def errors(self, setting: Setting, fold: int) -> Floats:
+        if (key := frozenset(setting.items())) not in self._scored:
+            self._scored[key] = self._score(setting)
+        return self._scored[key][1][fold]
+
+    def vote(self, setting: Setting) -> Setting:
+        """The setting's vote, with the sharpness at which it was scored."""
+        scored = self._scored.get(frozenset(setting.items()))
+        return scored[0] if scored else _sharpened(vote_of(setting))[0]
+
+    def _score(self, setting: Setting) -> tuple[Setting, list[Floats]]:
+        electorates, weights = self._electorates(metric_of(setting)), self._class_weights
+        scores = [e.scores(setting, e.coefficients(setting, self.local)) for e in electorates]
+
+        def errors(vote: Setting) -> Iterator[Floats]:
+            for voting, own, (_, held) in zip(electorates, scores, self._folds, strict=True):
+                shares = weighted(voting.shares(vote, own), voting.codes, weights)
+                yield brier_errors(shares, self._codes[held], weights)
+
+        tried = ((vote, list(errors(vote))) for vote in _sharpened(vote_of(setting)))
+        return min(tried, key=lambda pair: np.concatenate(pair[1]).sum())
+
+    def _electorates(self, metric: Setting) -> list[Electorate]:
+        if metric != self._latest[0]:
+            self._latest, n_classes = (metric, []), self._codes.max() + 1
+            for fold, (train, held) in enumerate(self._folds):
+                Z = self._X @ self._map_of(metric, fold).T
+                self._latest[1].append(Electorate(Z[train], self._codes[train], n_classes, Z[held]))
+        return self._latest[1]
+
+
+def _sharpened(vote: Setting) -> list[Setting]:
+    return [vote | {"sharpness": s} for s in SHARPNESSES] if vote["rule"] == "ridge" else [vote]
 
 
 def pick(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,19 +12,24 @@ from sklearn.utils.validation import check_is_fitted
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_real, check_width
-from lmnn_sdp.classify.ridge import ALL_ROWS
-from lmnn_sdp.classify.votes import weighted
 from lmnn_sdp.core.registry import PENALTIES
 from lmnn_sdp.geometry.linalg import column_spread
 from lmnn_sdp.selection.folds import Fold, can_teach, check_groups
 from lmnn_sdp.selection.search import Search, Setting
 from lmnn_sdp.selection.trials import Clock
-from lmnn_sdp.selection.votes import brier_errors
 
 from ._base import MetricTransformer, leading_components
 from ._neighbors import NeighborClassifier
 from ._paths import PINNED, Call, Paths, labelled_call
-from ._picker import STANDARD_ERRORS, STRENGTHS, VOTES, Electorate, metric_of, pick, vote_of
+from ._picker import (
+    STANDARD_ERRORS,
+    STRENGTHS,
+    VOTES,
+    Ballots,
+    Electorate,
+    metric_of,
+    pick,
+)
 from ._tuned import SAME_SCALE, Tuned, check_option, check_teachable, open_values
 
 SCALINGS = ("standard", "range", "none")
@@ -70,7 +75,7 @@ class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
     best_params_ : dict
         What was picked, as it stands in ``cv_results_["params"]``. `describe` puts it in words.
     vote_ : dict
-        The part of that which is the vote.
+        The part of that which is the vote, with the `sharpness` of a ridge vote.
     result_, unchanged_
         As in `MCML`. The result is of the loss that was picked.
     components_, regularization_, scale_, cv_results_, n_iter_, classes_, X_fit_, codes_
@@ -133,7 +138,6 @@ class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
         class_weights = self._class_weights(classes, codes)
         weights = None if class_weights is None else class_weights[codes]
         folds, taught = self._trial_rows(rows, codes, apart)
-        local = len(rows) > ALL_ROWS
 
         def state(scaled: Floats, fold: int | None, setting: Setting) -> Call:
             own, loss = slice(None) if fold is None else taught[fold], setting["loss"]
@@ -145,24 +149,16 @@ class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
         options = {name: getattr(self, name) for name in ("solver", "tol", "max_iter", "verbose")}
         paths = Paths(rows, scales, state, clock, **options)
 
-        @lru_cache(maxsize=min(len(folds), 10))
-        def electorate(fold: int, **metric: Any) -> Electorate:
+        def map_of(metric: Setting, fold: int) -> Floats:
             if "unchanged" in metric:
                 L = np.diag(1 / scales[metric["scaling"]])
             else:
                 L = paths.trial(metric, fold).L
-            if width is not None:
-                L = leading_components(L, rows, width, metric.get("diagonal", False))
-            (train, held), Z = folds[fold], (rows - rows[0]) @ L.T
-            return Electorate(Z[train], codes[train], len(classes), Z[held])
+            diagonal = metric.get("diagonal", False)
+            return L if width is None else leading_components(L, rows, width, diagonal)
 
-        def trial(setting: Setting, fold: int) -> Floats:
-            voting, vote = electorate(fold, **metric_of(setting)), vote_of(setting)
-            shares = voting.shares(vote, voting.coefficients(vote, local))
-            shares = weighted(shares, voting.codes, class_weights)
-            return brier_errors(shares, codes[folds[fold][1]], class_weights)
-
-        search = Search(len(folds), trial, partial(clock.left, trial=True), self.verbose)
+        ballots = Ballots(rows, codes, folds, class_weights, map_of)
+        search = Search(len(folds), ballots.errors, partial(clock.left, trial=True), self.verbose)
         with paths.running():
             best, plain = pick(search, list(scales), programs, strengths, rules)
             unchanged = len(strengths) > 1 and search.errors(plain) is not None
@@ -171,11 +167,11 @@ class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
             self.result_ = paths.final(pinned if unchanged else metric_of(best))
         self._record(search, unchanged)
         self.best_params_ = best = plain if unchanged else best
-        self.vote_, self.scale_ = vote_of(best), scales[best["scaling"]]
+        self.vote_, self.scale_ = ballots.vote(best), scales[best["scaling"]]
         self.regularization_, self.n_iter_ = self.result_.regularization, len(self.result_.history)
         self._set_components(self.result_.L, rows, self.result_.diagonal)
         self._remember(rows, classes, codes)
-        self.coefficients_ = self._electorate(rows[:1]).coefficients(self.vote_, local)
+        self.coefficients_ = self._electorate(rows[:1]).coefficients(self.vote_, ballots.local)
         return self
 
     def describe(self) -> str:
@@ -193,7 +189,8 @@ class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
         return f"A {picked['rule']} vote under {metric}, on {columns[picked['scaling']]} columns."
 
     def _shares(self, rows: Floats) -> Floats:
-        return self._electorate(rows).shares(self.vote_, self.coefficients_)
+        voting = self._electorate(rows)
+        return voting.shares(self.vote_, voting.scores(self.vote_, self.coefficients_))
 
     def _electorate(self, queries: Floats) -> Electorate:
         Z, mapped = (self._embed(A - self.X_fit_[0]) for A in (self.X_fit_, queries))

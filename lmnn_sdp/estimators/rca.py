@@ -122,7 +122,7 @@ class RCA(MetricTransformer, Tuned):
                 L = _whitening(X[train], own, setting["regularization"])
             return self._errors(X, codes, groups, folds[fold], L)
 
-        return self._choose(Search(len(folds), trial, lambda: np.inf), "regularization", STRENGTHS)
+        return self._choose(Search(len(folds), trial), "regularization", STRENGTHS)
 
 
 def _chunklets(n_rows: int, chunks: ArrayLike) -> tuple[np.ndarray, Ints]:

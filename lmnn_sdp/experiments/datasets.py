@@ -21,6 +21,8 @@ _TRAINING_SHARE = 0.7
 _COMPONENTS = {"mnist": 164, "20news": 200, "isolet": 172, "yale": 300, "olivetti": 200}
 # The leading components of yale hold the lighting, not the face.
 _SKIPPED_COMPONENTS = {"yale": 5}
+# isolet's rows come in parts of 30 speakers. Only the last two parts lack a row or two.
+_SPEAKER_PART_ROWS = 1_560
 
 
 class Split(NamedTuple):
@@ -59,8 +61,7 @@ def load_split(name: str, split: int = 0, *, pca: bool = True) -> Split:
     if name == "mnist":
         data = data._replace(X_train=_deskew(data.X_train), X_test=_deskew(data.X_test))
     if name == "20news":
-        weighting = TfidfTransformer().fit(data.X_train)
-        data = _mapped(data, weighting.transform)
+        data = _weighted_words(data, 0)
     return _reduced(name, data) if pca else data
 
 
@@ -100,6 +101,18 @@ def _arrays(name: str) -> dict[str, Any]:
     if name == "isolet":
         arrays["X"] = arrays["X"] * arrays["scale"]
     return arrays
+
+
+def _speaker_parts(name: str, n_training_rows: int) -> Ints | None:
+    """Each training row's part, where the test rows are by speakers of yet another."""
+    return np.arange(n_training_rows) // _SPEAKER_PART_ROWS if name == "isolet" else None
+
+
+def _weighted_words(counts: Split, idf_power: int) -> Split:
+    """Rows of unit length: (1 + log count) x idf to that power, or for 0 plain tf-idf."""
+    weighting = TfidfTransformer(sublinear_tf=idf_power > 0).fit(counts.X_train)
+    weighting.idf_ = weighting.idf_ ** max(idf_power, 1)
+    return _mapped(counts, weighting.transform)
 
 
 def _deskew(X: Floats) -> Floats:

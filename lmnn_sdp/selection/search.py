@@ -33,7 +33,7 @@ class Search:
         self,
         n_folds: int,
         trial: Callable[[Setting, int], Floats],
-        time_left: Callable[[], float],
+        time_left: Callable[[], float] = lambda: np.inf,
         verbose: bool | None = None,
     ) -> None:
         self._n_folds, self._trial = n_folds, trial
@@ -56,17 +56,19 @@ class Search:
         self._scored[key], errors = folds, np.concatenate(folds)
         if self._verbose:
             shown = ", ".join(f"{k}={v}" for k, v in setting.items() if v is not None)
-            print(f"{shown}: smoothed held-out error {errors.mean():.2%}", flush=True)
+            print(f"{shown}: held-out error {errors.mean():.2%}", flush=True)
         return errors
 
-    def least(self, settings: Iterable[Setting]) -> Setting:
-        """The first wins a tie, or if none can be scored."""
-
-        def total(setting: Setting) -> float:
+    def least(self, settings: Iterable[Setting], patience: float = np.inf) -> Setting:
+        """The best, until `patience` in a row bring no gain. The first wins a tie."""
+        tried, totals = [], []
+        for setting in settings:
             errors = self.errors(setting)
-            return np.inf if errors is None else errors.sum()
-
-        return min(settings, key=total)
+            tried.append(setting)
+            totals.append(np.inf if errors is None else errors.sum())
+            if len(totals) - 1 - np.argmin(totals) >= patience:
+                break
+        return tried[np.argmin(totals)]
 
     def descend(
         self, setting: Setting, name: str, values: Sequence[Any], standard_errors: float = 0.0

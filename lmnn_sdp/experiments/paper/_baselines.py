@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    LeaveOneGroupOut,
+    StratifiedKFold,
+    cross_val_predict,
+)
 from sklearn.neighbors import NearestNeighbors, NeighborhoodComponentsAnalysis
 from sklearn.svm import SVC, LinearSVC
 
@@ -14,7 +19,7 @@ import lmnn_sdp
 from ..._types import Floats, Ints
 from ...classify.knn import vote
 from ..datasets import _mapped
-from ._trial import Outcome, Trial, knn_error, percent_wrong, subsample, training_error
+from ._trial import Outcome, Trial, drawn_rows, knn_error, percent_wrong, subsample, training_error
 
 # NCA and the search for an SVM cost the square of the rows that they see.
 NCA_ROWS = 2_000
@@ -69,14 +74,19 @@ def svm(trial: Trial) -> Outcome:
     length = np.sqrt(trial.data.X_train.var(axis=0).sum())
     data = _mapped(trial.data, lambda X: (X - centre) / length)
     kernels = [k for k in SVM_KERNELS if trial.dataset != "mnist" or k.get("degree") == 4]
-    settings = _best_svm(*subsample(data, SVM_SEARCH_ROWS), kernels)
+    rows = drawn_rows(data.y_train, SVM_SEARCH_ROWS)
+    parts = None if trial.parts is None else trial.parts[rows]
+    settings = _best_svm(data.X_train[rows], data.y_train[rows], parts, kernels)
     model = SVC(cache_size=1_000, **settings).fit(data.X_train, data.y_train)
     return Outcome(percent_wrong(model.predict(data.X_test), data.y_test), settings)
 
 
-def _best_svm(X: Floats, y: Ints, kernels: list[dict[str, Any]]) -> dict[str, Any]:
+def _best_svm(
+    X: Floats, y: Ints, parts: Ints | None, kernels: list[dict[str, Any]]
+) -> dict[str, Any]:
     """Cross-validation that computes each kernel matrix once."""
-    folds = list(StratifiedKFold(SVM_FOLDS, shuffle=True, random_state=0).split(X, y))
+    by_class = StratifiedKFold(SVM_FOLDS, shuffle=True, random_state=0)
+    folds = list((by_class if parts is None else LeaveOneGroupOut()).split(X, y, parts))
     errors = np.full((len(kernels), len(SVM_COSTS)), np.inf)
     for row, kernel in enumerate(kernels):
         K = pairwise_kernels(X, metric=kernel["kernel"], filter_params=True, **kernel)

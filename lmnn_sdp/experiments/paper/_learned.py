@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 import lmnn_sdp
 
-from ..._types import Floats
+from ..._types import Floats, Ints
 from ...classify import energy_predict
 from ..datasets import _mapped
 from ._trial import (
@@ -13,12 +15,13 @@ from ._trial import (
     Outcome,
     Trial,
     Validation,
+    drawn_rows,
     knn_error,
     passes,
     percent_wrong,
-    subsample,
     timed,
     training_error,
+    validation_fold,
 )
 
 # Most pooled first: each solve starts from the last, and the unpooled end is the slow one.
@@ -98,10 +101,27 @@ def lmnn_auto(trial: Trial) -> Outcome:
     return _fitted(trial, model, AUTO_ROWS)
 
 
-def _fitted(trial: Trial, model: Any, rows: int) -> Outcome:
-    X, y = subsample(trial.data, rows)
-    result = model.fit(X, y).result_
-    settings = {"rows": len(y)}
+def metric_classifier(trial: Trial) -> Outcome:
+    model = lmnn_sdp.MetricClassifier(cv=_folds(trial, np.arange(len(trial.data.y_train))))
+    result = model.fit(*trial.data[:2]).result_
+    error = percent_wrong(model.predict(trial.data.X_test), trial.data.y_test)
+    return Outcome(error, model.best_params_, status=str(result.status), gap=result.gap)
+
+
+def _folds(trial: Trial, rows: Ints) -> list[tuple[Ints, Ints]] | None:
+    """An estimator's `cv`: its own default, unless the rows come in parts."""
+    if trial.parts is None:
+        return None
+    return [validation_fold(trial.data.y_train[rows], trial.parts[rows])]
+
+
+def _fitted(trial: Trial, model: Any, count: int) -> Outcome:
+    rows = drawn_rows(trial.data.y_train, count)
+    model.set_params(cv=_folds(trial, rows))
+    result = model.fit(trial.data.X_train[rows], trial.data.y_train[rows]).result_
+    settings = {"rows": len(rows)}
+    if model.unchanged_:
+        settings["unchanged"] = True
     if hasattr(result, "regularization"):
         settings["regularization"] = result.regularization
     error = knn_error(_mapped(trial.data, model.transform))

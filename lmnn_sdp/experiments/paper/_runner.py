@@ -53,8 +53,9 @@ def run_trial(trial: Trial, methods: Mapping[str, Method], path: Path) -> tuple[
             "split": trial.split,
             "test_rows": len(trial.unreduced.y_test),
             "cpu_seconds": round(process_time() - start, 3),
-            "settings": " ".join(f"{key}={value}" for key, value in outcome.settings.items()),
         }
+        settings = trial.settings | outcome.settings
+        run["settings"] = " ".join(f"{key}={value}" for key, value in settings.items())
         if path.exists():
             append(path, _runs.line(run))
         else:

@@ -33,21 +33,21 @@ _METHODS: dict[str, Method] = {
     "pola": _learned.pola,
     "kernel-lmnn": _learned.kernel_lmnn,
     "lmnn-auto": _learned.lmnn_auto,
+    "metric-classifier": _learned.metric_classifier,
 }
 METHODS = tuple(_METHODS)
 
-# The costly cells, which by default run fewer splits than the paper's.
-_FEWER_SPLITS = {
-    "letters": {"nca": 3, "svm": 3, "pola": 3, "kernel-lmnn": 3, "lmnn-auto": 3},
-    "20news": {"lmnn": 3, "energy": 3}
-    | dict.fromkeys(
-        ["mmc", "nca", "multi-pass", "multi-metric", "svm", "pola", "kernel-lmnn", "lmnn-auto"], 1
-    ),
-    "yale": {"multi-metric": 1, "pola": 1, "kernel-lmnn": 1, "lmnn-auto": 3},
-    "olivetti": {"lmnn-lda": 3, "multi-metric": 1, "pola": 3, "kernel-lmnn": 3, "lmnn-auto": 10},
-    "balance": {"kernel-lmnn": 10},
-    "wine": {"kernel-lmnn": 10},
-    "iris": {"kernel-lmnn": 10},
+# The costly cells, which by default run this many splits where the paper has 100.
+LEAST_SPLITS = 10
+_COSTLY = dict.fromkeys(["balance", "wine", "iris"], ("kernel-lmnn", "metric-classifier")) | {
+    "olivetti": (
+        "lmnn-lda",
+        "multi-metric",
+        "pola",
+        "kernel-lmnn",
+        "lmnn-auto",
+        "metric-classifier",
+    )
 }
 
 
@@ -67,8 +67,8 @@ def reproduce(
     datasets, methods : sequence of str, optional
         From ``datasets.NAMES`` and `METHODS`. The default is all of them.
     splits : int or "paper", optional
-        Random splits for each cell; mnist and isolet have one. The default is as many as the
-        committed table has.
+        Random splits for each cell; mnist and isolet have one. The default is the paper's
+        number, or 10 for a costly cell.
     folder : path, optional
         Each run is added to ``runs.csv`` there as it ends, and runs found there are not repeated.
         ``table1.csv`` and ``table1_costs.csv`` then summarise all the runs in the folder.
@@ -145,8 +145,8 @@ def _chosen(kind: str, names: Sequence[str] | None, allowed: Sequence[str]) -> l
 
 def _split_count(dataset: str, method: str, splits: int | str | None) -> int:
     if splits is None or splits == "paper":
-        fewer = _FEWER_SPLITS.get(dataset, {}) if splits is None else {}
-        return fewer.get(method, int(_published.SPLITS[dataset]))
+        is_costly = splits is None and method in _COSTLY.get(dataset, ())
+        return LEAST_SPLITS if is_costly else int(_published.SPLITS[dataset])
     count = check_integer("splits", splits, 1)
     return 1 if dataset in _FIXED_SPLIT else count
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from time import process_time
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.decomposition import TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import normalize
 
 import lmnn_sdp
 from lmnn_sdp.geometry.targets import find_targets
@@ -18,7 +20,17 @@ from ..._types import Floats, Ints
 from ...classify import knn_predict
 from ...result import LMNNResult
 from ...selection.errors import soft_errors
-from ..datasets import Split, _mapped, _reduced, load_split
+from ...selection.search import Search, Setting
+from ..datasets import (
+    _COMPONENTS,
+    Split,
+    _mapped,
+    _raw_split,
+    _reduced,
+    _speaker_parts,
+    _weighted_words,
+    load_split,
+)
 
 T = TypeVar("T")
 
@@ -30,6 +42,8 @@ REGULARIZATIONS = (10.0, 1.0, 0.1, 0.01, 0.0)
 # A validation search only ranks settings: a looser gap and fewer rows trade noise for time.
 SEARCH_TOL = 2e-2
 SEARCH_ROWS = 15_000
+# The weightings of 20news, as `_weighted_words` reads them.
+IDF_POWERS = (0, 1, 2, 3, 4)
 
 
 @dataclass
@@ -83,45 +97,65 @@ def training_error(data: Split, **metric: Any) -> float:
     return percent_wrong(knn_predict(data.X_train, data.y_train, **metric), data.y_train)
 
 
-def subsample(data: Split, rows: int) -> tuple[Floats, Ints]:
-    """At most `rows` training rows, with the classes in proportion."""
-    X, y = data.X_train, data.y_train
-    if len(y) <= rows:
-        return X, y
-    X, _, y, _ = train_test_split(X, y, train_size=rows, stratify=y, random_state=0)
-    return X, y
+def drawn_rows(y: Ints, count: int) -> Ints:
+    """At most `count` rows, with the classes in proportion."""
+    rows = np.arange(len(y))
+    if len(y) <= count:
+        return rows
+    return train_test_split(rows, train_size=count, stratify=y, random_state=0)[0]
+
+
+def subsample(data: Split, count: int) -> tuple[Floats, Ints]:
+    rows = drawn_rows(data.y_train, count)
+    return data.X_train[rows], data.y_train[rows]
+
+
+def validation_fold(y: Ints, parts: Ints | None = None) -> tuple[Ints, Ints]:
+    """The rows to fit on, and those to judge a setting by: the last part, if there are parts."""
+    if parts is not None:
+        return np.flatnonzero(parts < parts.max()), np.flatnonzero(parts == parts.max())
+    return train_test_split(
+        np.arange(len(y)), test_size=VALIDATION_SHARE, stratify=y, random_state=0
+    )
 
 
 class Validation:
-    """Training rows divided into those to fit on (`X`, `y`) and those to judge a setting by."""
+    """Training rows divided by `validation_fold`. `X` and `y` are those to fit on."""
 
-    def __init__(self, data: Split) -> None:
-        self._rows = X, y = subsample(data, SEARCH_ROWS)
-        fit, held = train_test_split(
-            np.arange(len(y)), test_size=VALIDATION_SHARE, stratify=y, random_state=0
-        )
-        self._fold = fit, held
+    def __init__(self, data: Split, parts: Ints | None = None) -> None:
+        rows = drawn_rows(data.y_train, SEARCH_ROWS)
+        self._rows = X, y = data.X_train[rows], data.y_train[rows]
+        self._fold = fit, _ = validation_fold(y, None if parts is None else parts[rows])
         self.X, self.y = X[fit], y[fit]
 
     def best(self, path: Iterable[tuple[T, Floats]], patience: int = 1) -> T:
         """The best of a lazy path of (setting, L), left after `patience` steps without a gain."""
-        settings, errors = [], []
-        for setting, L in path:
-            partition = self.y if L.ndim == 3 else None
-            settings.append(setting)
-            errors.append(soft_errors(*self._rows, self._fold, L, partition=partition).mean())
-            if len(errors) - 1 - np.argmin(errors) >= patience:
-                break
-        return settings[np.argmin(errors)]
+        maps: dict[T, Floats] = {}
 
-    def regularization(self) -> float:
+        def settings() -> Iterator[Setting]:
+            for value, L in path:
+                maps[value] = L
+                yield {"value": value}
+
+        def trial(setting: Setting, fold: int) -> Floats:
+            L = maps[setting["value"]]
+            return soft_errors(
+                *self._rows, self._fold, L, partition=self.y if L.ndim == 3 else None
+            )
+
+        return Search(1, trial).least(settings(), patience)["value"]
+
+    def regularization(self, patience: int = 2) -> float:
         def path() -> Iterator[tuple[float, Floats]]:
+            sure, rest = REGULARIZATIONS[: patience + 1], REGULARIZATIONS[patience + 1 :]
             result = None
-            for strength in REGULARIZATIONS:
-                result = self.solve(lmnn_sdp.solve_lmnn, regularization=strength, warm_start=result)
-                yield strength, result.L
+            for values in sure, *zip(rest):
+                solve = partial(lmnn_sdp.regularization_path, lmnn_sdp.solve_lmnn, values=values)
+                results = self.solve(solve, warm_start=result)
+                for result in results:
+                    yield result.regularization, result.L
 
-        return self.best(path(), patience=2)
+        return self.best(path(), patience)
 
     def solve(self, solve: Callable[..., Any], **settings: Any) -> Any:
         return solve(self.X, self.y, tol=SEARCH_TOL, verbose=False, **settings)
@@ -146,19 +180,48 @@ def passes(X: Floats, y: Ints, first: LMNNResult, limit: int) -> Iterator[LMNNRe
     return islice(endless(first), limit)
 
 
+def choose_weighting(counts: Split) -> int:
+    """The word weighting under which validation rows, after a rough PCA, are labelled best."""
+    X, y = counts.X_train, counts.y_train
+    fit, held = validation_fold(y)
+
+    def trial(setting: Setting, fold: int) -> Floats:
+        data = _weighted_words(Split(X[fit], y[fit], X[held], y[held]), setting["idf_power"])
+        data = _mapped(data, lambda rows: rows.astype(np.float32))
+        rough = TruncatedSVD(_COMPONENTS["20news"], n_iter=4, random_state=0).fit(data.X_train)
+        data = _mapped(data, rough.transform)
+        centre = data.X_train.mean(axis=0)
+        data = _mapped(data, lambda rows: normalize(rows - centre))
+        return (knn_predict(*data[:3]) != data.y_test).astype(float)
+
+    return Search(1, trial).least(({"idf_power": p} for p in IDF_POWERS), 1)["idf_power"]
+
+
 class Trial:
     """Each property is computed by the first method that needs it."""
 
     def __init__(self, dataset: str, split: int) -> None:
         self.dataset, self.split = dataset, split
+        # What was chosen for the data, and so for every method.
+        self.settings: dict[str, Any] = {}
 
     @cached_property
     def unreduced(self) -> Split:
-        return load_split(self.dataset, self.split, pca=False)
+        if self.dataset != "20news":
+            return load_split(self.dataset, self.split, pca=False)
+        counts = _raw_split(self.dataset, self.split)
+        self.settings["idf_power"] = power = choose_weighting(counts)
+        return _weighted_words(counts, power)
 
     @cached_property
     def data(self) -> Split:
-        return _reduced(self.dataset, self.unreduced)
+        data = _reduced(self.dataset, self.unreduced)
+        # PCA keeps little of a post with rare words, and short rows would be everyone's neighbours.
+        return _mapped(data, normalize) if self.dataset == "20news" else data
+
+    @cached_property
+    def parts(self) -> Ints | None:
+        return _speaker_parts(self.dataset, len(self.data.y_train))
 
     @cached_property
     def after_lda(self) -> Split:
@@ -167,7 +230,7 @@ class Trial:
 
     @cached_property
     def validation(self) -> Validation:
-        return Validation(self.data)
+        return Validation(self.data, self.parts)
 
     @cached_property
     def regularization(self) -> float:

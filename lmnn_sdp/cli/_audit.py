@@ -10,6 +10,8 @@ from lmnn_sdp._validation import check_classes
 from lmnn_sdp.api._labelled import check_targets
 from lmnn_sdp.core.registry import entry_of, load
 from lmnn_sdp.estimators._base import leading_components
+from lmnn_sdp.estimators._paths import PINNED
+from lmnn_sdp.geometry.linalg import psd_factor
 from lmnn_sdp.programs.similarity import check_pairs
 from lmnn_sdp.result import Status, _relative_gap
 from lmnn_sdp.verify.numerics import rounding
@@ -111,9 +113,14 @@ def _other_metric(model: Model, X: Floats) -> str | None:
     used, proved = getattr(model.fitted, "components_", None), model.result.L
     if used is None:
         return None
-    if getattr(model.fitted, "unchanged_", False):
-        return None  # The estimator says that it does not apply a learned metric.
-    if getattr(model.result, "diagonal", False):
+    if (
+        getattr(model.fitted, "unchanged_", False)
+        and getattr(model.result, "regularization", 0) != PINNED
+    ):
+        # The estimator says that it applies no learned metric, so that is what is checked.
+        prior, scale = getattr(model.fitted, "prior", None), getattr(model.fitted, "scale_", 1.0)
+        proved = np.eye(X.shape[1]) / scale if prior is None else psd_factor(np.asarray(prior))
+    elif getattr(model.result, "diagonal", False):
         proved = proved[: model.fitted.n_components]
     elif proved.ndim == 2:
         proved = leading_components(proved, X, model.fitted.n_components)

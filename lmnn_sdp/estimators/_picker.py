@@ -145,8 +145,8 @@ def pick(
     rules: Sequence[str],
 ) -> tuple[Setting, Setting]:
     """The best setting with a learned metric, and the best with an unchanged one."""
-    plain = _tuned_vote(search, UNCHANGED | {"scaling": scalings[0]} | FIRST_VOTES[rules[0]])
-    plain = _tuned_vote(search, search.least(plain | {"scaling": name} for name in scalings))
+    plain = search.least(UNCHANGED | {"scaling": name} | FIRST_VOTES[rules[0]] for name in scalings)
+    plain = _tuned_vote(search, plain)
     first = FIRST_STRENGTH if len(strengths) > 1 else strengths[0]
     start = {"scaling": plain["scaling"], "regularization": first} | vote_of(plain)
     best = search.least(start | program for program in programs)

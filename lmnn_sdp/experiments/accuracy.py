@@ -1,27 +1,47 @@
-"""The measurements of docs/estimators.md: test error with default settings, and flipped labels.
+"""The measurements of docs/estimators.md and docs/embeddings.md, with default settings, in %.
 
-    python -m lmnn_sdp.experiments.accuracy {baselines,classifiers,flips} DATA... [--splits N]
+    python -m lmnn_sdp.experiments.accuracy MEASUREMENT DATA... [--splits N]
 
-DATA is a data set of the paper, "breast_cancer" or "digits" from scikit-learn, or an .rda file of
-the R package mlbench, which needs the Python package rdata.
+DATA is a data set of the paper, "breast_cancer" or "digits" from scikit-learn, an .rda file of the
+R package mlbench, which needs the Python package rdata, or an .npz file with `X` and `y`. Splits
+are stratified and 70/30, unless that file has a mask `test`.
 """
 
 import argparse
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from time import process_time
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn import datasets as bundled
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
-from lmnn_sdp import LMNN, LMNNClassifier, MultiMetricLMNN, knn_predict, solve_lmnn
+from lmnn_sdp import (
+    LMNN,
+    MCML,
+    LMNNClassifier,
+    MetricClassifier,
+    MultiMetricLMNN,
+    knn_predict,
+    retrieval_scores,
+    solve_lmnn,
+)
 
 from .datasets import NAMES, Split, load_split
 
 FLIPPED_SHARE = 0.05
+FEW_ROWS = 10
 
 
 def _mlbench(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -43,13 +63,18 @@ def _split(name: str, split: int) -> Split:
         return load_split(name, split)
     if name.endswith(".rda"):
         X, y = _mlbench(Path(name))
+    elif name.endswith(".npz"):
+        with np.load(name) as arrays:
+            X, y = arrays["X"].astype(float), np.unique(arrays["y"], return_inverse=True)[1]
+            if "test" in arrays:
+                return Split(X[~(test := arrays["test"])], y[~test], X[test], y[test])
     else:
         X, y = getattr(bundled, f"load_{name}")(return_X_y=True)
     train, test = train_test_split(np.arange(len(y)), test_size=0.3, random_state=split, stratify=y)
     return Split(X[train], y[train], X[test], y[test])
 
 
-def against_baselines(data: Split) -> dict[str, float]:
+def against_baselines(data: Split, seed: int) -> dict[str, float]:
     X, y, X_test, y_test = data
     standardise = np.diag(1 / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1))
     nca = NeighborhoodComponentsAnalysis(random_state=0)
@@ -64,7 +89,7 @@ def against_baselines(data: Split) -> dict[str, float]:
     return {name: np.mean(knn_predict(X, y, X_test, L=L) != y_test) for name, L in maps.items()}
 
 
-def classifiers(data: Split) -> dict[str, float]:
+def classifiers(data: Split, seed: int) -> dict[str, float]:
     X, y, X_test, y_test = data
     single = LMNNClassifier(verbose=False).fit(X, y)
     return {
@@ -73,6 +98,53 @@ def classifiers(data: Split) -> dict[str, float]:
         "energy": 1 - single.set_params(rule="energy").score(X_test, y_test),
         "multi-metric": 1 - MultiMetricLMNN(verbose=False).fit(X, y).score(X_test, y_test),
     }
+
+
+def against_rivals(data: Split, seed: int) -> dict[str, float]:
+    grid = {"C": [0.1, 1, 10, 100], "gamma": np.array([0.1, 1, 10]) / data.X_train.shape[1]}
+    models = {
+        "MetricClassifier()": MetricClassifier(verbose=False),
+        "forest": RandomForestClassifier(random_state=0),
+        "SVM": make_pipeline(StandardScaler(), GridSearchCV(SVC(), grid)),
+    }
+    return _errors_and_times(models, data)
+
+
+def few_rows(data: Split, seed: int) -> dict[str, float]:
+    rng, (X, y) = np.random.default_rng(seed), data[:2]
+    rows = np.hstack([rng.permutation(np.flatnonzero(y == c))[:FEW_ROWS] for c in np.unique(y)])
+    models = {
+        "MetricClassifier()": MetricClassifier(verbose=False),
+        "logistic": GridSearchCV(LogisticRegression(max_iter=500), {"C": [1, 10, 100, 1000]}),
+    }
+    return _errors_and_times(models, data := data._replace(X_train=X[rows], y_train=y[rows])) | {
+        "3-NN": np.mean(knn_predict(*data[:3]) != data.y_test)
+    }
+
+
+def _errors_and_times(models: dict[str, Any], data: Split) -> dict[str, float]:
+    found = {}
+    for name, model in models.items():
+        start = process_time()
+        model.fit(*data[:2])
+        found[f"{name} seconds"] = process_time() - start
+        found[name] = 1 - model.score(*data[2:])
+    return found
+
+
+def retrieval(data: Split, seed: int, validation: str = "rows") -> dict[str, float]:
+    """Test rows search each other. By "classes", half of those train and the others are tested."""
+    X, y, X_test, y_test = data
+    if validation == "classes":
+        seen = np.random.default_rng(seed).permutation(y.max() + 1) <= y.max() / 2
+        X, y, X_test, y_test = X[seen[y]], y[seen[y]], X_test[~seen[y_test]], y_test[~seen[y_test]]
+    start = process_time()
+    model = MCML(validation=validation, verbose=False).fit(X, y)
+    found = {"seconds": process_time() - start, "gap": model.result_.gap}
+    for name, Z in ("unchanged", X_test), ("MCML", model.transform(X_test)):
+        scores = retrieval_scores(Z, y_test, k=1)
+        found |= {f"{name} {score}": scores[score] for score in ("map@r", "recall@1")}
+    return found
 
 
 def flipped_labels(data: Split, seed: int) -> dict[str, float]:
@@ -88,22 +160,29 @@ def flipped_labels(data: Split, seed: int) -> dict[str, float]:
     return {"precision": flipped[top].mean(), "AUC": roc_auc_score(flipped, share)}
 
 
-def main() -> None:
+MEASUREMENTS: dict[str, Callable[[Split, int], dict[str, float]]] = {
+    "baselines": against_baselines,
+    "classifiers": classifiers,
+    "rivals": against_rivals,
+    "few-rows": few_rows,
+    "retrieval": retrieval,
+    "unseen-classes": partial(retrieval, validation="classes"),
+    "flips": flipped_labels,
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["baselines", "classifiers", "flips"])
+    parser.add_argument("measurement", choices=MEASUREMENTS)
     parser.add_argument("data", nargs="+")
     parser.add_argument("--splits", type=int, default=5)
-    args = parser.parse_args()
-    measure = {
-        "baselines": lambda data, _: against_baselines(data),
-        "classifiers": lambda data, _: classifiers(data),
-        "flips": flipped_labels,
-    }[args.table]
-    rows = {}
+    args = parser.parse_args(arguments)
+    measure, rows = MEASUREMENTS[args.measurement], {}
     with warnings.catch_warnings(action="once"):
         for name in args.data:
             runs = [measure(_split(name, split), split) for split in range(args.splits)]
-            rows[Path(name).stem] = row = 100 * pd.DataFrame(runs).mean()
+            row = pd.DataFrame(runs).mean()
+            rows[Path(name).stem] = row = row.where(row.index.str.endswith("seconds"), 100 * row)
             print(Path(name).stem, row.round(2).to_dict(), flush=True)
     print("mean", pd.DataFrame(rows).mean(axis=1).round(2).to_dict())
 

@@ -22,6 +22,7 @@ SOLVERS = {
     "POLAResult": "solve_pola",
 }
 ESTIMATORS = ["LMNN", "LMNNClassifier", "MultiMetricLMNN", "KernelLMNN", "MMC", "POLA", "RCA"]
+ESTIMATORS += ["MCML", "TripletMetric", "MetricClassifier"]
 
 _iris = load_iris()
 X, Y, PROBE = _iris.data[::6], _iris.target_names[_iris.target[::6]], _iris.data[1::6]

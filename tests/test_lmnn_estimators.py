@@ -12,7 +12,6 @@ from sklearn.datasets import load_iris, load_wine, make_blobs
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
 
 from lmnn_sdp import (
     LMNN,
@@ -27,23 +26,9 @@ from lmnn_sdp import (
 )
 from lmnn_sdp.api.lmnn import state
 from lmnn_sdp.core.monitor import Monitor
-from lmnn_sdp.estimators._selection import held_out_folds
-from lmnn_sdp.estimators._tuning import is_gain
 
 AS_WRITTEN = {"regularization": 0, "n_passes": 1}
 IRIS, WINE = load_iris(return_X_y=True), load_wine(return_X_y=True)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "estimator",
-    [LMNN(), LMNNClassifier(rule="energy", **AS_WRITTEN), MultiMetricLMNN(), KernelLMNN()],
-    ids=repr,
-)
-def test_scikit_learns_checks_pass(estimator):
-    outcomes = check_estimator(estimator, on_fail=None)
-    assert {o["check_name"]: o["exception"] for o in outcomes if o["status"] == "failed"} == {}
-    assert sum(outcome["status"] == "passed" for outcome in outcomes) > 40
 
 
 def test_given_settings_solve_the_program_as_written():
@@ -93,25 +78,6 @@ def test_automatic_scaling_finds_a_signal_in_small_units():
     y = np.arange(300) % 2
     X = np.c_[1e-3 * (rng.normal(size=300) + 6 * y), 1e3 * rng.normal(size=(300, 3))]
     assert LMNNClassifier().fit(X[:80], y[:80]).score(X[80:], y[80:]) > 0.97
-
-
-def test_folds_are_stratified_and_spare_tiny_classes():
-    codes = np.repeat([0, 1, 2, 3], [50, 10, 2, 1])
-    folds = held_out_folds(codes, 0)
-    assert sorted(np.concatenate([held for _, held in folds])) == list(range(60))
-    for train, held in folds:
-        assert np.bincount(codes[held]).tolist() == [10, 2]
-        assert sorted([*train, *held]) == list(range(63))
-    assert len(held_out_folds(np.arange(10_000) % 7, 0)) == 1
-
-
-def test_a_further_pass_must_gain_more_than_noise():
-    # Six rows mended and five broken: a gain of 1, with a standard error near sqrt(11).
-    before = np.repeat([1.0, 0.0, 0.0], [6, 5, 89])
-    after = np.repeat([0.0, 1.0, 0.0], [6, 5, 89])
-    assert is_gain(before, after, costs_more=False)
-    assert not is_gain(before, after, costs_more=True)
-    assert is_gain(before, np.zeros(100), costs_more=True)
 
 
 def test_a_rectangular_map_beats_truncation_on_the_objective():

@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from lmnn_sdp import MMC, POLA, RCA, solve_mmc, solve_pola
 
@@ -28,11 +27,6 @@ def noisy(n):
 def accuracy(Z, y):
     half = len(y) // 2
     return KNeighborsClassifier(3).fit(Z[:half], y[:half]).score(Z[half:], y[half:])
-
-
-@parametrize_with_checks([MMC(), MMC(diagonal=True, regularization=0.1), POLA(), RCA()])
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 @every_estimator

@@ -37,6 +37,12 @@ def soft_shares(distances: Floats, codes: Ints, n_classes: int, bandwidth: float
     return normalised(votes @ members)
 
 
+def energy_shares(energies: Floats) -> Floats:
+    """By 1 / energy², since energies have no natural unit. Labels of no energy take the vote."""
+    least, votes = energies.min(axis=1, keepdims=True), np.ones(energies.shape)
+    return normalised(np.divide(least, energies, out=votes, where=energies > 0) ** 2)
+
+
 def weighted(shares: Floats, codes: Ints, class_weights: Floats | None) -> Floats:
     """The shares as if each class had its weight times as many rows."""
     if class_weights is None:

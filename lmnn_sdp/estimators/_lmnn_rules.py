@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp._validation import check_integer, check_real
 from lmnn_sdp.classify._nearest import SEARCHES, strips
 from lmnn_sdp.classify._reference import Reference
 from lmnn_sdp.classify.energy import TEST_TARGETS, Energy
-from lmnn_sdp.classify.votes import WEIGHTS, knn_shares, soft_shares
+from lmnn_sdp.classify.votes import WEIGHTS, energy_shares, knn_shares, soft_shares
 from lmnn_sdp.selection.votes import VOTERS, choose_vote
 
 from ._neighbors import NeighborClassifier
@@ -42,7 +41,7 @@ class LMNNRules(NeighborClassifier):
     def _shares(self, rows: Floats) -> Floats:
         self._check_rule()
         if self.rule == "energy":
-            return softmax(-self._energy().energies(rows), axis=1)
+            return energy_shares(self._energy().energies(rows))
         reference, codes, n_classes = self._reference(), self.codes_, len(self.classes_)
         vote = self._vote()
         if self.rule == "knn":

@@ -74,8 +74,10 @@ class NearPrior(MetricTransformer, Tuned):
             plain = UNCHANGED | {"scaling": names[0]}
             if search.clearly_gains(other := UNCHANGED | {"scaling": names[-1]}, plain):
                 plain = other
-            first = FIRST_STRENGTH.get(self.validation, 1.0) if len(strengths) > 1 else strengths[0]
-            best = {"scaling": plain["scaling"], "regularization": first}
+            best = {"scaling": plain["scaling"]}
+            first = strengths.index(FIRST_STRENGTH[self.validation]) if len(strengths) > 1 else 0
+            strengths = paths.ladder(best, strengths) if scorers else strengths
+            best["regularization"] = strengths[first]
             best = search.descend(best, "regularization", strengths)
             unchanged = search.errors(best) is not None and not search.clearly_gains(best, plain)
             self.result_ = paths.final(best | {"regularization": PINNED} if unchanged else best)

@@ -13,12 +13,16 @@ from lmnn_sdp._validation import check_real, derived_from
 from lmnn_sdp.classify._nearest import targets_apart
 from lmnn_sdp.result import Interrupted
 from lmnn_sdp.selection.search import Setting, first_stretch
-from lmnn_sdp.selection.trials import LOOSE_TOL, Clock
+from lmnn_sdp.selection.trials import LOOSE_TOL, Clock, quiet_trials
 
 # A Frobenius penalty this strong has the prior for its optimum: the end of every path.
 PINNED = 1e9
-# Softmax objectives are flat, so the usual gap of a trial would leave the start unmoved.
-SOFTMAX_TOL = 1e-2
+# These objectives are flat, so the usual gap of a trial would leave the start unmoved. The softmax
+# is flattest, and cheapest, on few features.
+FLAT_TOL, FLATTEST_TOL, FEW_FEATURES = 1e-2, 2e-3, 100
+# A penalty has let go of the prior once the objective is lower by this share.
+LET_GO = 0.02
+WEAKEST_POWER = 12
 # With groups, "every classmate" must be listed. The nearest this many stand for them.
 LISTED_CLASSMATES = 200
 
@@ -30,7 +34,7 @@ class Call(NamedTuple):
     X: Floats
     y: np.ndarray
     options: dict[str, Any]
-    trial_tol: float = SOFTMAX_TOL
+    trial_tol: float = FLAT_TOL
 
 
 class Paths:
@@ -61,6 +65,22 @@ class Paths:
             # Another fold's answer would bring this fold's held-out labels with it.
             path |= zip(values, self._results(setting, fold, values, path), strict=True)
         return path[strength]
+
+    def ladder(self, setting: Setting, steps: Sequence[float]) -> list[float]:
+        """`steps` times the first of 1, 0.1, ... at which the first fold's metric leaves its prior.
+
+        Strengths are relative to the prior, which is faint where noise drowns the signal. A search
+        from 1 would then find a plateau, and stop there.
+        """
+        at_prior, power = None, 0
+        while power < WEAKEST_POWER and self._clock.left(trial=True) > 0:
+            with quiet_trials():
+                result = self.trial(setting | {"regularization": float(f"1e-{power}")}, 0)
+            at_prior = at_prior or (result.history or [result])[0].objective
+            if result.objective <= (1 - LET_GO) * at_prior:
+                break
+            power += 1
+        return [float(f"{step:f}e-{power % WEAKEST_POWER}") for step in steps]
 
     def final(self, setting: Setting) -> Any:
         starts = self._solved.get((0, *_family(setting)), {})
@@ -123,19 +143,26 @@ def labelled_call(
     weights: Floats | None,
     rows: Ints | slice,
     n_neighbors: int | None,
+    target_space: Floats | None = None,
     **options: Any,
 ) -> Call:
-    """The "softmax" or "lmnn" program on some rows, with no target in a row's own group."""
+    """The "softmax" or "lmnn" program on some rows, with no target in a row's own group.
+
+    Targets are the nearest in `target_space`, if that is given.
+    """
     X, labels = X[rows], labels[rows]
-    if groups is not None:
+    if groups is not None or target_space is not None:
         codes = np.unique(labels, return_inverse=True)[1]
         k = n_neighbors or min(LISTED_CLASSMATES, np.bincount(codes).max() - 1)
-        options["targets"] = targets_apart(X, codes, groups[rows], k)
+        space = X if target_space is None else target_space[rows]
+        apart = np.arange(len(X)) if groups is None else groups[rows]
+        options["targets"] = targets_apart(space, codes, apart, k)
     options["n_neighbors"] = n_neighbors
     options["sample_weight"] = None if weights is None else weights[rows]
     if loss == "lmnn":
         return Call(lmnn_sdp.solve_lmnn, X, labels, options, LOOSE_TOL)
-    return Call(lmnn_sdp.solve_mcml, X, labels, options)
+    tol = FLATTEST_TOL if X.shape[1] <= FEW_FEATURES else FLAT_TOL
+    return Call(lmnn_sdp.solve_mcml, X, labels, options, tol)
 
 
 def _family(setting: Setting) -> list[Any]:

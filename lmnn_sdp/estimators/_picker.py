@@ -15,6 +15,8 @@ from lmnn_sdp.selection.folds import Fold
 from lmnn_sdp.selection.search import UNCHANGED, Search, Setting
 from lmnn_sdp.selection.votes import brier_errors
 
+from ._lmnn_base import PASSES
+
 # Bandwidths are shares of the typical squared distance between rows.
 VOTES: dict[str, dict[str, Sequence[float]]] = {
     "ridge": {
@@ -32,7 +34,6 @@ FIRST_VOTES: dict[str, Setting] = {
 SHARPNESSES = (1.0, 1.4, 2.0, 3.0, 5.0, 8.0)
 VOTE_NAMES = ("rule", "bandwidth", "ridge")
 STRENGTHS = (100.0, 10.0, 1.0, 0.1, 0.01, 0.001)
-FIRST_STRENGTH = 1.0
 # A learned metric, or another rule, must gain this many standard errors.
 STANDARD_ERRORS = 1.0
 
@@ -141,18 +142,27 @@ def pick(
     search: Search,
     scalings: Sequence[str],
     programs: Sequence[Setting],
-    strengths: Sequence[float],
+    ladder: Callable[[Setting], Sequence[float]],
     rules: Sequence[str],
 ) -> tuple[Setting, Setting]:
-    """The best setting with a learned metric, and the best with an unchanged one."""
+    """The best setting with a learned metric, and the best with an unchanged one.
+
+    `ladder` gives a program's strengths: one, or a multiple of `STRENGTHS`.
+    """
     plain = search.least(UNCHANGED | {"scaling": name} | FIRST_VOTES[rules[0]] for name in scalings)
     plain = _tuned_vote(search, plain)
-    first = FIRST_STRENGTH if len(strengths) > 1 else strengths[0]
-    start = {"scaling": plain["scaling"], "regularization": first} | vote_of(plain)
-    best = search.least(start | program for program in programs)
-    best = _tuned_vote(
-        search, search.descend(_tuned_vote(search, best), "regularization", strengths)
-    )
+    starts, ladders = [], []
+    for program in programs:
+        metric = {"scaling": plain["scaling"]} | program
+        ladders.append(values := ladder(metric))
+        first = values[STRENGTHS.index(1) if len(values) > 1 else 0]
+        starts.append(metric | {"regularization": first} | vote_of(plain))
+    best = search.least(starts)
+    strengths = ladders[starts.index(best)]
+    best = search.descend(_tuned_vote(search, best), "regularization", strengths)
+    if "n_passes" in best:
+        best = search.descend(best, "n_passes", PASSES, STANDARD_ERRORS)
+    best = _tuned_vote(search, best)
     return _best_rule(search, best, rules), _best_rule(search, plain, rules)
 
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.api._penalty import PenaltyChoice
 from lmnn_sdp.geometry.linalg import column_spread
 from lmnn_sdp.selection.errors import retrieval_errors, soft_errors
-from lmnn_sdp.selection.folds import Fold, can_teach, held_out_folds
+from lmnn_sdp.selection.folds import Fold, can_teach, check_validation, held_out_folds
 from lmnn_sdp.selection.search import UNCHANGED, Search, Setting
 
 from ._base import MetricEstimator
@@ -27,6 +28,10 @@ class Tuned(MetricEstimator):
     cv: Any = None
     validation: str = "rows"
     random_state: Any
+
+    def _check_rows(self, X: ArrayLike, *, reset: bool = False) -> Floats:
+        check_validation(self.validation)  # even if nothing is left to tune
+        return super()._check_rows(X, reset=reset)
 
     def _folds(self, X: Floats, codes: Ints, groups: Ints | None, random_state: Any) -> list[Fold]:
         """Those whose training rows have something to teach."""

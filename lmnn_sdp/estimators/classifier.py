@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -142,8 +143,13 @@ class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
         def state(scaled: Floats, fold: int | None, setting: Setting) -> Call:
             own, loss = slice(None) if fold is None else taught[fold], setting["loss"]
             charge = {name: setting[name] for name in ("penalty", "diagonal")}
+            space = None
+            if setting.get("n_passes", 1) > 1:
+                # On all rows, the first fold's trial stands for the pass before.
+                before = paths.trial(setting | {"n_passes": setting["n_passes"] - 1}, fold or 0)
+                space = (rows - rows[0]) @ before.L.T if before.L.any() else None
             return labelled_call(
-                loss, scaled, classes[codes], apart, weights, own, TARGETS[loss], **charge
+                loss, scaled, classes[codes], apart, weights, own, TARGETS[loss], space, **charge
             )
 
         options = {name: getattr(self, name) for name in ("solver", "tol", "max_iter", "verbose")}
@@ -157,10 +163,13 @@ class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
             diagonal = metric.get("diagonal", False)
             return L if width is None else leading_components(L, rows, width, diagonal)
 
+        def ladder(metric: Setting) -> Sequence[float]:
+            return paths.ladder(metric, strengths) if folds and len(strengths) > 1 else strengths
+
         ballots = Ballots(rows, codes, folds, class_weights, map_of)
         search = Search(len(folds), ballots.errors, partial(clock.left, trial=True), self.verbose)
         with paths.running():
-            best, plain = pick(search, list(scales), programs, strengths, rules)
+            best, plain = pick(search, list(scales), programs, ladder, rules)
             unchanged = len(strengths) > 1 and search.errors(plain) is not None
             unchanged = unchanged and not search.gains(best, plain, STANDARD_ERRORS)
             pinned = programs[0] | {"scaling": plain["scaling"], "regularization": PINNED}
@@ -181,10 +190,11 @@ class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
         columns = {"standard": "standardised", "range": "range-scaled", "none": "unscaled"}
         metric = "the unchanged metric"
         if not self.unchanged_:
+            numbers = "regularization", "n_passes"
             metric = (
                 f"{'feature weights' if picked['diagonal'] else 'a metric'} learned by the "
                 f"{picked['loss']} loss and the {picked['penalty']} penalty "
-                f"(regularization={picked['regularization']:g})"
+                f"({', '.join(f'{name}={picked[name]:g}' for name in numbers if name in picked)})"
             )
         return f"A {picked['rule']} vote under {metric}, on {columns[picked['scaling']]} columns."
 
@@ -221,7 +231,11 @@ class MetricClassifier(NeighborClassifier, MetricTransformer, Tuned):
         programs = [program for program in PROGRAMS if program[0] in losses]
         if self.penalty != "auto":
             programs = [(loss, self.penalty, False) for loss in losses]
-        return [dict(zip(("loss", "penalty", "diagonal"), row, strict=True)) for row in programs]
+        return [
+            {"loss": loss, "penalty": penalty, "diagonal": diagonal}
+            | ({"n_passes": 1} if loss == "lmnn" else {})
+            for loss, penalty, diagonal in programs
+        ]
 
     def _trial_rows(
         self, X: Floats, codes: Ints, groups: Ints | None

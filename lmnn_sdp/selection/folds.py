@@ -24,6 +24,11 @@ def check_groups(groups: Any, n_rows: int) -> Ints | None:
     return None if groups is None else encode_labels(groups, n_rows, "groups")[1]
 
 
+def check_validation(validation: Any) -> None:
+    if not isinstance(validation, str) or validation not in VALIDATIONS:
+        raise ValueError(f"validation must be one of {VALIDATIONS}, not {validation!r}.")
+
+
 def held_out_folds(
     X: Floats,
     codes: Ints,
@@ -36,8 +41,7 @@ def held_out_folds(
 
     The list is empty if no row can be spared.
     """
-    if not isinstance(validation, str) or validation not in VALIDATIONS:
-        raise ValueError(f"validation must be one of {VALIDATIONS}, not {validation!r}.")
+    check_validation(validation)
     by_class = validation == "classes"
     if cv is not None and not isinstance(cv, Integral):
         if by_class:

@@ -23,6 +23,7 @@ SOLVERS = {
 }
 ESTIMATORS = ["LMNN", "LMNNClassifier", "MultiMetricLMNN", "KernelLMNN", "MMC", "POLA", "RCA"]
 ESTIMATORS += ["MCML", "TripletMetric", "MetricClassifier"]
+SETTINGS = {"MetricClassifier": {"rule": "ridge", "regularization": 1, "cv": 2}}
 
 _iris = load_iris()
 X, Y, PROBE = _iris.data[::6], _iris.target_names[_iris.target[::6]], _iris.data[1::6]
@@ -71,7 +72,7 @@ def build(kind):
         return getattr(lmnn_sdp, solve)(X, given, **settings)
     if kind in SOLVERS:
         return getattr(lmnn_sdp, SOLVERS[kind])(X, Y)
-    return getattr(lmnn_sdp, kind)().fit(X, Y)
+    return getattr(lmnn_sdp, kind)(**SETTINGS.get(kind, {})).fit(X, Y)
 
 
 def answers(model):

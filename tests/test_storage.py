@@ -254,6 +254,7 @@ def test_no_array_of_the_wrong_axes_or_type_loads(kind, path):
         ("MCMLResult", "sample_weight", longer, "sample_weight"),
         ("MCMLResult", "penalty.prior", longer, "prior has the shape"),
         ("TripletResult", "tuples", longer, "dual"),
+        ("MetricClassifier", "coefficients_", longer, "coefficients_"),
         ("TripletResult", "tuples", lambda x: x + 0.5, "integers"),
         ("LMNNResult-group", "penalty.multiplier", longer, "multiplier has the shape"),
     ],

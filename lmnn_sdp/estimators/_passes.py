@@ -83,7 +83,8 @@ class Passes:
 
     def subset(self, rows: Ints, job: Job) -> "Passes":
         partition = np.asarray(self.partition)[rows] if np.ndim(self.partition) else self.partition
-        groups, weights = (None if a is None else a[rows] for a in (self.groups, self.weights))
+        groups = None if self.groups is None else self.groups[rows]
+        weights = None if self.weights is None else self.weights[rows]
         space = self._target_space[rows]
         return Passes(job, self.X[rows], self._codes[rows], partition, space, groups, weights)
 

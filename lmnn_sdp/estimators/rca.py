@@ -116,10 +116,11 @@ class RCA(MetricTransformer, Tuned):
         folds = self._folds(X, codes, groups, self.random_state)
 
         def trial(setting: Setting, fold: int) -> Floats:
-            L, train = np.eye(X.shape[1]), folds[fold][0]
-            if "unchanged" not in setting:
-                own = np.unique(codes[train], return_inverse=True)[1]
-                L = _whitening(X[train], own, setting["regularization"])
+            if "unchanged" in setting:
+                return self._errors(X, codes, groups, folds[fold], np.eye(X.shape[1]))
+            train = folds[fold][0]
+            own = np.unique(codes[train], return_inverse=True)[1]
+            L = _whitening(X[train], own, setting["regularization"])
             return self._errors(X, codes, groups, folds[fold], L)
 
         return self._choose(Search(len(folds), trial), "regularization", STRENGTHS)

@@ -41,7 +41,7 @@ from lmnn_sdp import (
 from .datasets import NAMES, Split, load_split
 
 FLIPPED_SHARE = 0.05
-FEW_ROWS = 10
+FEW_ROWS, FEW_OUTPUTS = 10, 64
 
 
 def _mlbench(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -141,10 +141,13 @@ def retrieval(data: Split, seed: int, validation: str = "rows") -> dict[str, flo
     start = process_time()
     model = MCML(validation=validation, verbose=False).fit(X, y)
     found = {"seconds": process_time() - start, "gap": model.result_.gap}
-    for name, Z in ("unchanged", X_test), ("MCML", model.transform(X_test)):
-        scores = retrieval_scores(Z, y_test, k=1)
+    Z = model.transform(X_test)
+    for name, rows in ("unchanged", X_test), ("MCML", Z), ("truncated", Z[:, :FEW_OUTPUTS]):
+        scores = retrieval_scores(rows, y_test, k=1)
         found |= {f"{name} {score}": scores[score] for score in ("map@r", "recall@1")}
-    return found
+    products = Z @ Z.T
+    np.fill_diagonal(products, -np.inf)
+    return found | {"inner product recall@1": np.mean(y_test[products.argmax(axis=1)] == y_test)}
 
 
 def flipped_labels(data: Split, seed: int) -> dict[str, float]:

@@ -78,6 +78,9 @@ def _check_estimator(arrays: "_Arrays", model: Any) -> None:
         layouts |= {"coefficients_": "?f rows classes"} if hasattr(model, "coefficients_") else {}
     for name, layout in layouts.items():
         arrays.check(name, layout)
+    for name, column in getattr(model, "cv_results_", {}).items():
+        if name.endswith("_score"):
+            arrays.check(f"cv_results_.{name}", "f trials", column)
 
 
 def _check_result(arrays: "_Arrays", result: Any, prefix: str) -> None:

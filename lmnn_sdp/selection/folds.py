@@ -64,7 +64,8 @@ def held_out_folds(
     if not by_class and groups is None:
         # Classes of one or two rows are never held out, so that each keeps a pair to learn from.
         order = order[np.bincount(codes)[codes[order]] > 2]
-    folds, held_out = [], 0
+    folds: list[Fold] = []
+    held_out = 0
     for fold in range(min(count, len(order))):
         held = np.isin(units, units[first[order[fold::count]]])
         barred = held if groups is None else np.isin(groups, groups[held])

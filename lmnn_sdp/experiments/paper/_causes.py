@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import normalize
 
 import lmnn_sdp
 
@@ -60,18 +58,6 @@ def _word_counts(trial: Trial) -> Split:
     return _reduced(trial.dataset, _raw_split(trial.dataset, trial.split))
 
 
-def _damped_words(trial: Trial) -> Split:
-    counts = _raw_split(trial.dataset, trial.split)
-    weighted = _mapped(counts, TfidfTransformer(sublinear_tf=True).fit(counts.X_train).transform)
-    return _mapped(_reduced(trial.dataset, weighted), normalize)
-
-
-def _regularized(method: Method, trial: Trial) -> Outcome:
-    other = Trial(trial.dataset, trial.split)
-    other.data, other.regularization = trial.data, trial.validation.regularization()
-    return method(other)
-
-
 def _lmnn(trial: Trial, **settings: Any) -> Outcome:
     result = lmnn_sdp.solve_lmnn(*trial.data[:2], verbose=False, **settings)
     return Outcome(knn_error(trial.data, L=result.L), status=str(result.status), gap=result.gap)
@@ -96,15 +82,11 @@ def _one_neighbour(trial: Trial) -> Outcome:
     return Outcome(knn_error(trial.data, n_neighbors=1))
 
 
-_DAMPED = "log counts, unit length after PCA"
 _VALIDATED = "regularization chosen on validation rows"
 _FIELDS: list[tuple[str, str, str, int, Method]] = [
     ("20news", "pca", "raw counts", 1, partial(_on, _word_counts, _baselines.pca)),
-    ("20news", "pca", _DAMPED, 1, partial(_on, _damped_words, _baselines.pca)),
-    ("20news", "lmnn", _DAMPED, 1, partial(_on, _damped_words, _learned.lmnn)),
     ("isolet", "multi-pass", "2 passes", 1, partial(_passes, count=2)),
     ("isolet", "multi-pass", "3 passes", 1, partial(_passes, count=3)),
-    ("isolet", "multi-pass", _VALIDATED, 1, partial(_regularized, _learned.multi_pass)),
     ("balance", "lmnn", "85% of the rows", 20, partial(_on, _fewer_rows, _learned.lmnn)),
     ("balance", "lmnn", "ties broken by rounding", 20, partial(_on, _rotated, _learned.lmnn)),
     (
@@ -121,7 +103,7 @@ _FIELDS: list[tuple[str, str, str, int, Method]] = [
     ("wine", "pca", "85% of the rows", 100, partial(_on, _fewer_rows, _baselines.pca)),
     *(
         (dataset, "rca", "classes - 1 outputs", splits, _reduced_rca)
-        for dataset, splits in {"20news": 1, "isolet": 1, "yale": 1, "balance": 20}.items()
+        for dataset, splits in {"isolet": 1, "yale": 1, "balance": 20}.items()
     ),
 ]
 EXPERIMENTS = [Experiment(*fields) for fields in _FIELDS]

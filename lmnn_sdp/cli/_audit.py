@@ -119,7 +119,9 @@ def _other_metric(model: Model, X: Floats) -> str | None:
     ):
         # The estimator says that it applies no learned metric, so that is what is checked.
         prior, scale = getattr(model.fitted, "prior", None), getattr(model.fitted, "scale_", 1.0)
-        proved = np.eye(X.shape[1]) / scale if prior is None else psd_factor(np.asarray(prior))
+        proved = np.eye(X.shape[1]) / scale
+        if prior is not None:
+            proved = psd_factor(np.asarray(getattr(prior, "M", prior), float))
     elif getattr(model.result, "diagonal", False):
         proved = proved[: model.fitted.n_components]
     elif proved.ndim == 2:

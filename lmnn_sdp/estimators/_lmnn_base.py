@@ -108,7 +108,7 @@ class TunedLMNN(Tuned):
 
         def trial(setting: Setting, fold: int) -> Floats:
             if "unchanged" in setting:
-                L, partition = _unchanged(job, setting["standardize"]), None
+                L, partition = _unchanged(job, setting["standardize"], "prior" in setting), None
             else:
                 result = learners[fold].trial(Program(**setting), choices["regularization"])
                 L, partition = result.L, getattr(result, "partition", None)
@@ -126,6 +126,8 @@ class TunedLMNN(Tuned):
             best = search.descend(best, "n_passes", choices["n_passes"], standard_errors=1)
             best["pooling"] = first["pooling"]
             best = search.descend(best, "pooling", choices["pooling"])
+            if job.charge.get("prior") is not None:
+                plain = plain | {"prior": True}
             is_open = len(choices["regularization"]) > 1
             self._record(search, is_open and self._loses_to_unchanged(search, best, plain))
             return best
@@ -149,8 +151,8 @@ class TunedLMNN(Tuned):
         )
 
 
-def _unchanged(job: Job, standardize: bool) -> Floats:
+def _unchanged(job: Job, standardize: bool, use_prior: bool = True) -> Floats:
     prior = job.charge.get("prior")
-    if prior is None:
+    if prior is None or not use_prior:
         return np.diag(1 / job.scale(standardize))
     return np.diag(np.sqrt(np.diag(prior))) if job.charge["diagonal"] else psd_factor(prior)

@@ -1,6 +1,7 @@
 """The LMNN programs that an estimator solves on one set of rows, each started from the last."""
 
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -9,16 +10,16 @@ import numpy as np
 
 import lmnn_sdp
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.classify._nearest import targets_apart
 from lmnn_sdp.geometry.targets import find_targets
-from lmnn_sdp.result import Interrupted, LMNNResult
+from lmnn_sdp.result import LMNNResult
+from lmnn_sdp.selection.search import first_stretch
+from lmnn_sdp.selection.trials import LOOSE_TOL, quiet_trials
 
-from ._selection import quiet_trials
-
-# The gap for solves that only rank settings or pick the next targets: time against their noise.
-LOOSE_TOL = 0.03
+from ._paths import path_in_units_of_x
 
 
-class Setting(NamedTuple):
+class Program(NamedTuple):
     """One program. `pooling` is None for a single metric."""
 
     standardize: bool
@@ -29,10 +30,15 @@ class Setting(NamedTuple):
 
 @dataclass
 class Job:
-    """What the solves of one `fit` share. `latest` is the answer that Ctrl-C hands back."""
+    """What the solves of one `fit` share.
+
+    `charge` holds `penalty`, `prior` (in the units of X) and `diagonal`, where the estimator has
+    them. `latest` is the answer that Ctrl-C hands back.
+    """
 
     n_neighbors: int
     mu: float
+    charge: dict[str, Any]
     solver: str
     tol: float
     max_iter: int | None
@@ -54,7 +60,7 @@ class Passes:
     """Pass 1 takes the Euclidean targets; each later pass takes them under the pass before.
 
     Programs are solved on X / scale, and their results are returned in the units of X. The first
-    targets are the neighbours in `target_space`, if that is given.
+    targets are the neighbours in `target_space`, if that is given. No target is of the same group.
     """
 
     def __init__(
@@ -64,41 +70,49 @@ class Passes:
         labels: np.ndarray,
         partition: Any = None,
         target_space: Floats | None = None,
+        groups: Ints | None = None,
+        weights: Floats | None = None,
     ) -> None:
+        self.groups, self.weights = groups, weights
         self.job, self.X, self.labels, self.partition = job, X, labels, partition
         self._target_space = X if target_space is None else target_space
         self._codes = np.unique(labels, return_inverse=True)[1]
-        self._trials: dict[Setting, LMNNResult] = {}
-        self._borrowed: dict[Setting, LMNNResult] = {}
+        self._trials: dict[Program, LMNNResult] = {}
+        self._borrowed: dict[Program, LMNNResult] = {}
         self._first_targets: dict[bool, Ints] = {}
 
     def subset(self, rows: Ints, job: Job) -> "Passes":
         partition = np.asarray(self.partition)[rows] if np.ndim(self.partition) else self.partition
-        return Passes(job, self.X[rows], self._codes[rows], partition, self._target_space[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        weights = None if self.weights is None else self.weights[rows]
+        space = self._target_space[rows]
+        return Passes(job, self.X[rows], self._codes[rows], partition, space, groups, weights)
 
     def start_from(self, other: "Passes") -> None:
         """Let the trials on other rows serve as starts, if their parts mean the same as ours."""
-        same_parts = isinstance(self.partition, str) or (
-            np.ndim(self.partition) and np.isin(self.partition, other.partition).all()
-        )
+        same_parts = np.ndim(self.partition) and np.isin(self.partition, other.partition).all()
+        if isinstance(self.partition, str):
+            same_parts = self._codes.max() == other._codes.max()
         self._borrowed = {
             setting: result
             for setting, result in other._trials.items()
             if setting.pooling is None or same_parts
         }
 
-    def trial(self, setting: Setting) -> LMNNResult:
-        """The answer at a loose tolerance."""
+    def trial(self, setting: Program, strengths: Sequence[float] = ()) -> LMNNResult:
+        """The answer at a loose tolerance. The search is about to descend along `strengths`."""
         if setting not in self._trials:
-            self._trials[setting] = self._solve(setting, final=False)
+            is_first = not self._trials and setting.n_passes == 1
+            values = first_stretch(setting.regularization, strengths if is_first else ())
+            for value, result in zip(values, self._solve(setting, values, False), strict=True):
+                self._trials[setting._replace(regularization=value)] = result
         return self._trials[setting]
 
-    def final(self, setting: Setting, n_components: int | None) -> LMNNResult:
+    def final(self, setting: Program, n_components: int | None) -> LMNNResult:
         """The answer at the caller's tolerance, with its warnings."""
-        return self._solve(setting, final=True, n_components=n_components)
+        return self._solve(setting, [setting.regularization], True, n_components)[0]
 
-    def _targets(self, setting: Setting) -> Ints:
-        k = self.job.n_neighbors
+    def _targets(self, setting: Program) -> Ints:
         if setting.pooling is not None:
             return self.trial(setting._replace(pooling=None)).targets
         if setting.n_passes > 1:
@@ -106,14 +120,19 @@ class Passes:
                 before = self.trial(setting._replace(n_passes=n_passes))
             if not before.L.any():  # The zero metric ranks nothing.
                 return before.targets
-            return find_targets((self.X - self.X[0]) @ before.L.T, self._codes, k)
+            return self._nearest((self.X - self.X[0]) @ before.L.T)
         if setting.standardize not in self._first_targets:
             space = self._target_space
             space = (space - space[0]) / self.job.spread if setting.standardize else space
-            self._first_targets[setting.standardize] = find_targets(space, self._codes, k)
+            self._first_targets[setting.standardize] = self._nearest(space)
         return self._first_targets[setting.standardize]
 
-    def _start(self, setting: Setting) -> LMNNResult | None:
+    def _nearest(self, space: Floats) -> Ints:
+        if self.groups is None:
+            return find_targets(space, self._codes, self.job.n_neighbors)
+        return targets_apart(space, self._codes, self.groups, self.job.n_neighbors)
+
+    def _start(self, setting: Program) -> LMNNResult | None:
         """The solved program most like this one; the latest wins a tie."""
         solved = self._borrowed | self._trials
         usable = [
@@ -123,7 +142,7 @@ class Passes:
             and (other.pooling is None or setting.pooling is not None)
         ]
 
-        def unlikeness(other: Setting) -> tuple[int, float, float]:
+        def unlikeness(other: Program) -> tuple[int, float, float]:
             return (
                 abs(other.n_passes - setting.n_passes),
                 abs(np.log((other.regularization + 1e-3) / (setting.regularization + 1e-3))),
@@ -132,12 +151,17 @@ class Passes:
 
         return solved[min(usable, key=unlikeness)] if usable else None
 
-    def _solve(self, setting: Setting, final: bool, n_components: int | None = None) -> LMNNResult:
+    def _solve(
+        self, setting: Program, strengths: list[float], final: bool, n_components: int | None = None
+    ) -> list[LMNNResult]:
         job = self.job
         targets, start = self._targets(setting), self._start(setting)
         scale = job.scale(setting.standardize)
         solve: Any = lmnn_sdp.solve_lmnn
-        own: dict[str, Any] = {"n_components": n_components}
+        own: dict[str, Any] = {"n_components": n_components, "sample_weight": self.weights}
+        own |= job.charge
+        if own.get("prior") is not None:
+            own["prior"] = own["prior"] * np.outer(scale, scale)
         if setting.pooling is not None:
             solve = lmnn_sdp.solve_multi_metric_lmnn
             own = {
@@ -145,29 +169,24 @@ class Passes:
                 "pooling": setting.pooling,
                 "random_state": job.random_state,
             }
-        try:
-            with nullcontext() if final else quiet_trials():
-                result = solve(
-                    self.X / scale if setting.standardize else self.X,
-                    self.labels,
-                    n_neighbors=job.n_neighbors,
-                    mu=job.mu,
-                    regularization=setting.regularization,
-                    targets=targets,
-                    # The first-order method reaches a loose gap soonest, even on small data.
-                    solver="alm" if job.solver == "auto" and not final else job.solver,
-                    tol=job.tol if final else max(job.tol, LOOSE_TOL),
-                    max_iter=job.max_iter,
-                    max_time=None if job.deadline == np.inf else job.time_left,
-                    warm_start=None if start is None else replace(start, L=start.L * scale),
-                    verbose=job.verbose if final or not job.verbose else False,
-                    **own,
-                )
-        except Interrupted as stop:
-            raise Interrupted(_in_units_of_x(stop.result, scale)) from None
-        job.latest = result = _in_units_of_x(result, scale)
-        return result
-
-
-def _in_units_of_x(result: Any, scale: Floats) -> LMNNResult:
-    return replace(result, L=result.L / scale, scale=scale) if (scale != 1).any() else result
+        with nullcontext() if final else quiet_trials():
+            results = path_in_units_of_x(
+                solve,
+                self.X / scale if setting.standardize else self.X,
+                self.labels,
+                strengths,
+                scale,
+                n_neighbors=job.n_neighbors,
+                mu=job.mu,
+                targets=targets,
+                # The first-order method reaches a loose gap soonest, even on small data.
+                solver="alm" if job.solver == "auto" and not final else job.solver,
+                tol=job.tol if final else max(job.tol, LOOSE_TOL),
+                max_iter=job.max_iter,
+                max_time=None if job.deadline == np.inf else job.time_left / len(strengths),
+                warm_start=None if start is None else replace(start, L=start.L * scale),
+                verbose=job.verbose if final or not job.verbose else False,
+                **own,
+            )
+        job.latest = results[0]
+        return results

@@ -1,0 +1,194 @@
+"""How `MetricClassifier` walks through scalings, programs, strengths and votes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp.classify._nearest import all_distances, strips
+from lmnn_sdp.classify.ridge import ALL_ROWS, RidgeVote
+from lmnn_sdp.classify.votes import soft_shares, weighted
+from lmnn_sdp.selection.folds import Fold
+from lmnn_sdp.selection.search import UNCHANGED, Search, Setting
+from lmnn_sdp.selection.votes import brier_errors
+
+from ._lmnn_base import PASSES
+
+# Bandwidths are shares of the typical squared distance between rows.
+VOTES: dict[str, dict[str, Sequence[float]]] = {
+    "ridge": {
+        "ridge": (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01, 0.001),
+        "bandwidth": (16.0, 4.0, 1.0, 0.25, 0.06, 0.015),
+    },
+    "soft": {"bandwidth": tuple(2.0**-power for power in range(13))},
+}
+FIRST_VOTES: dict[str, Setting] = {
+    "ridge": {"rule": "ridge", "bandwidth": 1.0, "ridge": 0.3},
+    "soft": {"rule": "soft", "bandwidth": 2.0**-5},
+}
+# A ridge shrinks the vote toward the classes' sizes. Each setting is scored at the best of these
+# multiples of what is left, so that it is judged by its ranking of the classes, not by its caution.
+SHARPNESSES = (1.0, 1.4, 2.0, 3.0, 5.0, 8.0)
+VOTE_NAMES = ("rule", "bandwidth", "ridge")
+STRENGTHS = (100.0, 10.0, 1.0, 0.1, 0.01, 0.001)
+# A learned metric, or another rule, must gain this many standard errors.
+STANDARD_ERRORS = 1.0
+
+
+@dataclass
+class Electorate:
+    """Training rows and queries in one learned space, with what their votes share."""
+
+    Z: Floats
+    codes: Ints
+    n_classes: int
+    queries: Floats
+
+    @cached_property
+    def unit(self) -> float:
+        return typical_distance(self.Z)
+
+    @cached_property
+    def ridge(self) -> RidgeVote:
+        return RidgeVote(self.Z, self.codes, self.n_classes)
+
+    @cached_property
+    def voters(self) -> Ints:
+        return self.ridge.voters(self.queries)
+
+    def scores(self, vote: Setting, coefficients: Floats | None) -> Floats:
+        """Without `coefficients`, a ridge vote is among each query's nearest rows."""
+        queries, bandwidth = self.queries, vote["bandwidth"] * self.unit
+        if vote["rule"] == "soft":
+            blocks = (all_distances(queries[b], self.Z) for b in strips(len(queries), len(self.Z)))
+            return np.vstack(
+                [soft_shares(D, self.codes, self.n_classes, bandwidth) for D in blocks]
+            )
+        if coefficients is None:
+            return self.ridge.local_scores(queries, self.voters, bandwidth, vote["ridge"])
+        return self.ridge.scores(queries, bandwidth, coefficients)
+
+    def shares(self, vote: Setting, scores: Floats) -> Floats:
+        return scores if vote["rule"] == "soft" else self.ridge.shares(vote["sharpness"] * scores)
+
+    def coefficients(self, vote: Setting, local: bool) -> Floats | None:
+        if local or vote["rule"] != "ridge":
+            return None
+        return self.ridge.coefficients(vote["bandwidth"] * self.unit, vote["ridge"])
+
+
+def typical_distance(Z: Floats) -> float:
+    """About the squared distance between two rows, whatever a few far ones do."""
+    squares = ((Z - np.median(Z, axis=0)) ** 2).sum(axis=1)
+    return 2 * float(np.median(squares[squares > 0])) if squares.any() else 1.0
+
+
+class Ballots:
+    """The held-out Brier errors of each setting. ``map_of(metric, fold)`` learns its metric."""
+
+    def __init__(
+        self,
+        X: Floats,
+        codes: Ints,
+        folds: list[Fold],
+        class_weights: Floats | None,
+        map_of: Callable[[Setting, int], Floats],
+    ) -> None:
+        self._X, self._codes, self._folds = X - X[0], codes, folds
+        self._class_weights, self._map_of = class_weights, map_of
+        self.local = len(X) > ALL_ROWS
+        self._scored: dict[frozenset[Any], tuple[Setting, list[Floats]]] = {}
+        self._latest: tuple[Setting, list[Electorate]] = {}, []
+
+    def errors(self, setting: Setting, fold: int) -> Floats:
+        if (key := frozenset(setting.items())) not in self._scored:
+            self._scored[key] = self._score(setting)
+        return self._scored[key][1][fold]
+
+    def vote(self, setting: Setting) -> Setting:
+        """The setting's vote, with the sharpness at which it was scored."""
+        scored = self._scored.get(frozenset(setting.items()))
+        return scored[0] if scored else _sharpened(vote_of(setting))[0]
+
+    def _score(self, setting: Setting) -> tuple[Setting, list[Floats]]:
+        electorates, weights = self._electorates(metric_of(setting)), self._class_weights
+        scores = [e.scores(setting, e.coefficients(setting, self.local)) for e in electorates]
+
+        def errors(vote: Setting) -> Iterator[Floats]:
+            for voting, own, (_, held) in zip(electorates, scores, self._folds, strict=True):
+                shares = weighted(voting.shares(vote, own), voting.codes, weights)
+                yield brier_errors(shares, self._codes[held], weights)
+
+        tried = ((vote, list(errors(vote))) for vote in _sharpened(vote_of(setting)))
+        return min(tried, key=lambda pair: np.concatenate(pair[1]).sum())
+
+    def _electorates(self, metric: Setting) -> list[Electorate]:
+        if metric != self._latest[0]:
+            self._latest, n_classes = (metric, []), self._codes.max() + 1
+            for fold, (train, held) in enumerate(self._folds):
+                Z = self._X @ self._map_of(metric, fold).T
+                self._latest[1].append(Electorate(Z[train], self._codes[train], n_classes, Z[held]))
+        return self._latest[1]
+
+
+def _sharpened(vote: Setting) -> list[Setting]:
+    return [vote | {"sharpness": s} for s in SHARPNESSES] if vote["rule"] == "ridge" else [vote]
+
+
+def pick(
+    search: Search,
+    scalings: Sequence[str],
+    programs: Sequence[Setting],
+    ladder: Callable[[Setting], Sequence[float]],
+    rules: Sequence[str],
+) -> tuple[Setting, Setting]:
+    """The best setting with a learned metric, and the best with an unchanged one.
+
+    `ladder` gives a program's strengths: one, or a multiple of `STRENGTHS`.
+    """
+    plain = search.least(UNCHANGED | {"scaling": name} | FIRST_VOTES[rules[0]] for name in scalings)
+    plain = _tuned_vote(search, plain)
+    starts, ladders = [], []
+    for program in programs:
+        metric = {"scaling": plain["scaling"]} | program
+        ladders.append(values := ladder(metric))
+        first = values[STRENGTHS.index(1) if len(values) > 1 else 0]
+        starts.append(metric | {"regularization": first} | vote_of(plain))
+    best = search.least(starts)
+    strengths = ladders[starts.index(best)]
+    best = search.descend(_tuned_vote(search, best), "regularization", strengths)
+    if "n_passes" in best:
+        best = search.descend(best, "n_passes", PASSES, STANDARD_ERRORS)
+    best = _tuned_vote(search, best)
+    return _best_rule(search, best, rules), _best_rule(search, plain, rules)
+
+
+def vote_of(setting: Setting) -> Setting:
+    return _part(setting, VOTE_NAMES.__contains__)
+
+
+def metric_of(setting: Setting) -> Setting:
+    return _part(setting, lambda name: name not in VOTE_NAMES)
+
+
+def _part(setting: Setting, keep: Callable[[str], bool]) -> Setting:
+    return {name: value for name, value in setting.items() if keep(name)}
+
+
+def _tuned_vote(search: Search, setting: Setting) -> Setting:
+    before = None
+    while setting != before:
+        before = setting
+        for name, values in VOTES[setting["rule"]].items():
+            setting = search.descend(setting, name, values)
+    return setting
+
+
+def _best_rule(search: Search, setting: Setting, rules: Sequence[str]) -> Setting:
+    for rule in rules[1:]:
+        other = _tuned_vote(search, metric_of(setting) | FIRST_VOTES[rule])
+        setting = other if search.gains(other, setting, STANDARD_ERRORS) else setting
+    return setting

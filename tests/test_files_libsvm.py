@@ -157,12 +157,13 @@ def test_a_csv_with_the_feature_that_the_training_file_hid(header, label):
 
 
 @pytest.mark.parametrize("first", [0, 1])
-def test_a_model_has_only_the_keys_of_release_0_1_unless_it_needs_more(first):
+def test_a_model_of_release_0_1_lacks_the_first_indices(first):
     for name in (svm(X, first), csv(X, NAMES)):
         fit(name)
-        header = json.loads(str(np.load("model.npz")["header"]))
-        columns = header["training"]["dict"]["columns"]["dict"]
-        assert set(columns) == {"names", "width", "features", "label"}
+        arrays = dict(np.load("model.npz"))
+        header = json.loads(str(arrays["header"]))
+        del header["training"]["dict"]["columns"]["dict"]["first_indices"]
+        np.savez("model.npz", **arrays | {"header": json.dumps(header)})
         assert_mapped(X, "new.svm")
 
 

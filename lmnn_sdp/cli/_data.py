@@ -3,33 +3,75 @@
 import argparse
 import hashlib
 import json
-from dataclasses import dataclass, fields
+import warnings
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lmnn_sdp._types import Floats
+from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.experiments import datasets
 from lmnn_sdp.io.tables.columns import ColumnOptions, choose_columns, extract, match_columns
+from lmnn_sdp.io.tables.encoding import Encoding, is_blank
+from lmnn_sdp.io.tables.kinds import as_categories, find_twins, warn_of_groups
+from lmnn_sdp.io.tables.layout import Known
+from lmnn_sdp.io.tables.numbers import is_missing
 from lmnn_sdp.io.tables.read import ReadOptions, read_table
-from lmnn_sdp.io.tables.table import Schema, Table, from_arrays
+from lmnn_sdp.io.tables.table import Schema, Table, as_text, from_arrays, some
+
+from ._model import Model
 
 
 @dataclass(frozen=True)
 class Data:
-    """Features, and labels as text if there are any. `numbers` are the rows' places in the file.
+    """Features as read, how to make numbers of them, and labels as text if there are any.
 
     `test` marks the test rows of a named data set that has a split of its own.
     """
 
     table: Table
     schema: Schema
-    X: Floats
+    cells: pd.DataFrame
     labels: np.ndarray | None
-    numbers: np.ndarray
+    encoding: Encoding
     test: np.ndarray | None
+
+    @cached_property
+    def X(self) -> Floats:
+        return self.encoding.apply(self.cells)
+
+    @property
+    def numbers(self) -> Ints:
+        """The rows' places in the file."""
+        return self.cells.index.to_numpy()
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self._name(column) for column in self.schema.features]
+
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        pairs = zip(self.feature_names, self.encoding.categories, strict=True)
+        return {name: categories for name, categories in pairs if categories}
+
+    @property
+    def blanks(self) -> dict[str, int]:
+        """How many cells are filled in each feature that has any."""
+        counts = (int(is_blank(self.cells[slot]).sum()) for slot in self.cells)
+        return {name: n for name, n in zip(self.feature_names, counts, strict=True) if n}
+
+    def _name(self, column: int) -> str:
+        return self.table.name(column) if self.table.names else f"column {column + 1}"
+
+    def encoded_from(self, rows: Ints) -> "Data":
+        """With the categories and the values for blanks that these rows alone give."""
+        if self.encoding.changes_nothing:
+            return self
+        impute = self.encoding.fill is not None
+        return replace(self, encoding=Encoding.learn(self.cells.iloc[rows], impute))
 
     @property
     def y(self) -> np.ndarray:
@@ -40,8 +82,12 @@ class Data:
     @property
     def digest(self) -> str:
         """The same for the same numbers and labels, however the file spells them."""
-        digest = hashlib.sha256(np.ascontiguousarray(self.X + 0.0, "<f8").data)
-        digest.update(json.dumps(self.y.tolist()).encode())
+        texts = self.encoding.categorical
+        # A NaN has many bit patterns, and no cell is infinite.
+        numbers = np.nan_to_num(self.cells.drop(columns=texts).to_numpy(float) + 0.0, False, np.inf)
+        digest = hashlib.sha256(np.ascontiguousarray(numbers, "<f8").ravel().data)
+        for text in [self.y, *(self.cells[slot] for slot in texts)]:
+            digest.update(json.dumps(text.tolist()).encode())
         return digest.hexdigest()
 
     def beside_other_columns(self, computed: pd.DataFrame) -> pd.DataFrame:
@@ -50,7 +96,7 @@ class Data:
         others = sorted({*range(table.width)} - {*schema.features})
         for column in dict.fromkeys([schema.label, *others]):
             if column is not None:
-                name = table.name(column) if table.names else f"column {column + 1}"
+                name = self._name(column)
                 while name in computed:
                     name += "_"
                 computed[name] = table.text(column).loc[self.numbers].to_numpy()
@@ -60,22 +106,77 @@ class Data:
 
 
 def read_training(source: str, args: argparse.Namespace, seed: int = 0) -> Data:
-    table, test = _table(source, args, seed, [])
+    table, test = _table(source, args, seed, Known())
     options = _pick(ColumnOptions, args)
-    schema = choose_columns(table, options)
-    return Data(table, schema, *extract(table, schema, options, need_labels=True), test)
+    schema, categorical = choose_columns(table, options)
+    cells, labels = extract(table, schema, categorical, options, need_labels=True)
+    return Data(table, schema, cells, labels, Encoding.learn(cells, options.impute), test)
+
+
+def read_groups(data: Data, args: argparse.Namespace) -> Ints | None:
+    """Each row's group by --group, numbered from 0."""
+    table = data.table
+    if args.group is None:
+        if table.label is None:
+            settled = {data.schema.label, *table.find_all(args.keep, "--keep")}
+            warn_of_groups(table, [c for c in range(table.width) if c not in settled])
+        return None
+    column = table.find(args.group, "--group")
+    names = as_categories(table.text(column)).loc[data.numbers]
+    unnamed = is_missing(names).to_numpy(dtype=bool)
+    if unnamed.any():
+        warnings.warn(
+            f"Took each of the {unnamed.sum():,} rows with no value in {table.describe(column)} as "
+            f"a group of its own, first row {data.numbers[unnamed][0]}.",
+            stacklevel=1,
+        )
+    if twins := find_twins(names[~unnamed]):
+        warnings.warn(f"{twins} count as two groups.", stacklevel=1)
+    codes = np.where(unnamed, -data.numbers, pd.factorize(names)[0])
+    groups = pd.factorize(codes)[0]
+    if not groups.any():
+        raise ValueError(
+            f"--group: {table.describe(column)} has one value, so no row can be held out."
+        )
+    return groups
 
 
 def read_matching(
-    source: str, args: argparse.Namespace, trained: Schema, seed: int, need_labels: bool = False
+    source: str, args: argparse.Namespace, model: Model, need_labels: bool = False
 ) -> Data:
-    """The columns that a saved model was fitted on."""
+    """The columns that a saved model was fitted on, encoded as they were then."""
+    trained, encoding = model.schema, model.encoding
     # Indices alone do not show a header: a row of small whole numbers may hold them all.
-    expected = trained.names if trained.first_indices else trained.feature_names
-    table, test = _table(source, args, seed, expected or [], len(trained.features) == 1)
-    options = _pick(ColumnOptions, args)
+    expected = (trained.names if trained.first_indices else trained.feature_names) or []
+    known = {name for names in encoding.categories for name in names or []}
+    table, test = _table(
+        source, args, model.seed, Known(expected, known), len(trained.features) == 1
+    )
+    options = _pick(ColumnOptions, args, impute=encoding.fill is not None)
     table, schema = match_columns(table, trained, options, need_labels)
-    return Data(table, schema, *extract(table, schema, options, need_labels), test)
+    cells, labels = extract(table, schema, encoding.categorical, options, need_labels)
+    for slot in encoding.categorical:
+        if len(unseen := encoding.unseen(cells, slot)):
+            warnings.warn(
+                f"The model has not seen {some(unseen.unique().tolist(), 4)} in "
+                f"{table.describe(schema.features[slot])} ({len(unseen):,} of {len(cells):,} rows, "
+                f"first row {unseen.index[0]}): taken as none of its categories.",
+                stacklevel=1,
+            )
+    return Data(table, schema, cells, labels, encoding, test)
+
+
+def read_voters(args: argparse.Namespace, model: Model) -> tuple[Floats, np.ndarray, Ints | None]:
+    """The rows of --train or else the model's own, their labels, and their numbers if known."""
+    if args.train:
+        data = read_matching(args.train, args, model, need_labels=True)
+        return data.X, data.y, data.numbers
+    if model.training:
+        return model.training.X, model.training.y, model.training.numbers
+    if not model.classifies:
+        raise ValueError(f"{args.model} holds a metric but no labelled rows. Pass --train FILE.")
+    labels = as_text(pd.Series(model.fitted.classes_)).to_numpy(dtype=object)
+    return model.fitted.X_fit_, labels[model.fitted.codes_], None
 
 
 def _pick(options: Any, args: argparse.Namespace, **others: Any) -> Any:
@@ -84,14 +185,14 @@ def _pick(options: Any, args: argparse.Namespace, **others: Any) -> Any:
 
 
 def _table(
-    source: str, args: argparse.Namespace, seed: int, expected: list[str], one_column: bool = False
+    source: str, args: argparse.Namespace, seed: int, known: Known, one_column: bool = False
 ) -> tuple[Table, np.ndarray | None]:
     path = Path(source)
     if source in datasets.NAMES and not path.is_file():
         return _named(source, seed)
     if not path.exists() and source.replace("-", "").isalnum():
         raise ValueError(f"{source} is neither a file nor one of {', '.join(datasets.NAMES)}.")
-    return read_table(path, _pick(ReadOptions, args, one_column=one_column), expected), None
+    return read_table(path, _pick(ReadOptions, args, one_column=one_column), known), None
 
 
 def _named(name: str, seed: int) -> tuple[Table, np.ndarray | None]:

@@ -5,21 +5,22 @@ import sys
 import time
 import warnings
 from contextlib import redirect_stdout
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from sklearn.base import clone
 
 import lmnn_sdp
-from lmnn_sdp.classify import knn_predict
+from lmnn_sdp._types import Ints
+from lmnn_sdp.io.tables.write import SUFFIXES, write_table
 
-from ._data import Data, read_training
+from ._data import Data, read_groups, read_training
+from ._evaluation import Evaluation
 from ._model import Model, Training
 from ._options import check_outputs, check_suffix
-from ._report import aligned, as_json, describe_data, draw, format_report
+from ._report import aligned, as_json, describe_data, describe_split, draw, format_report
+from ._splits import plan_splits
 
-_TEST_SIZE = 0.3
 # What --tune would choose, at the values that give the program as its authors wrote it.
 _AS_WRITTEN = {"regularization": 0.0, "n_passes": 1, "standardize": False, "pooling": 0.0, "C": 1.0}
 _KERNEL_REGULARIZATION = 1.0
@@ -27,54 +28,97 @@ _KERNEL_REGULARIZATION = 1.0
 
 def fit_and_report(args: argparse.Namespace, class_name: str, given: dict[str, Any]) -> None:
     estimator = _estimator(args, class_name, given)
-    check_suffix("--plot", args.plot, (".png", ".svg", ".pdf"))
-    check_outputs([args.output, args.plot], [args.data])
-    if args.output and args.output.suffix.lower() != ".npz":
-        raise ValueError(f"--output is the model, so it must end in .npz: {args.output} does not.")
+    _check_files(args)
     data = read_training(args.data, args, args.seed)
-    test = _test_rows(data, args.test_size, args.seed)
-    rows = np.flatnonzero(~test)
-    training = Training(data.X[rows], data.y[rows], rows, data.digest, args.n_neighbors, args.seed)
+    groups = read_groups(data, args)
+    plan = plan_splits(data, groups, args)
+    if args.importance and plan.evaluation == "leave-one-out":
+        raise ValueError("--importance needs held-out rows: pass --cv 5, or a --test-size above 0.")
+    data = data.encoded_from(plan.train)
     if not args.json:
-        split = f"{len(rows):,} rows to train on, {test.sum():,} held out"
-        print(aligned(describe_data(data) | {"split": split}), flush=True)
+        print(aligned(describe_data(data) | {"split": describe_split(plan, groups)}), flush=True)
 
-    started, stop = time.perf_counter(), None
-    try:
-        with redirect_stdout(sys.stderr):
-            fitted = estimator.fit(training.X, training.y)
-    except lmnn_sdp.Interrupted as interruption:
-        fitted, stop = interruption.result, interruption
+    def fit(data: Data, rows: Ints) -> tuple[Model, lmnn_sdp.Interrupted | None]:
+        return _fit(clone(estimator), data, rows, groups, args)
+
+    def score(model: Model, data: Data, rows: Ints) -> None:
+        evaluation.score(model, data, rows)
+        if args.importance:
+            evaluation.shuffle_columns(model, data, rows)
+
+    # The model comes before the folds, so that Ctrl-C during those leaves it saved.
+    started = time.perf_counter()
+    model, stop = fit(data, plan.train)
     seconds = time.perf_counter() - started
-
-    # A classifier holds these rows already, and one array is stored once.
-    model = Model(fitted, data.schema, replace(training, X=getattr(fitted, "X_fit_", training.X)))
     # An unfinished model must not replace a finished one.
     output = args.output.with_suffix(".interrupted.npz") if stop and args.output else args.output
     if output:
         model.save(output)
+
+    evaluation = Evaluation(data.y, groups, plan.evaluation, "class_weight" in given)
+    if not (stop or plan.folds):
+        score(model, data, plan.test)
+    for train, test in [] if stop else plan.folds:
+        trial, interruption = fit(fold := data.encoded_from(train), train)
+        if interruption:
+            raise interruption
+        score(trial, fold, test)
+    if args.importance and not stop:
+        frame = evaluation.importance(data.feature_names)
+        write_table(frame, {name: frame[name].to_numpy() for name in frame}, args.importance)
+
     report = {
         "data": data.table.source,
         "label": data.table.name(data.schema.label or 0),
         "n_features": data.X.shape[1],
         "n_classes": len(set(data.y)),
-        "n_train": len(rows),
-        "n_test": int(test.sum()),
+        "n_train": len(plan.train),
+        "n_test": len(plan.test),
+        "n_folds": len(plan.folds) or None,
+        "n_groups": None if groups is None else int(groups.max()) + 1,
+        "categories": data.categories,
+        "imputed": data.blanks,
         "method": args.method,
-        "settings": _settings_used(fitted),
+        "settings": _settings_used(model.fitted),
+        "class_weight": given.get("class_weight"),
         **_proof(model.result),
         "time": seconds,
         "n_neighbors": args.n_neighbors,
-        "rule": getattr(fitted, "rule", "knn") if test.any() else "knn",
-        **_errors(None if stop else model, training, data, test),
+        "rule": getattr(model.fitted, "rule", "knn") if plan.folds or len(plan.test) else "knn",
+        **evaluation.report(),
         "output": output and str(output),
         "plot": None if stop else args.plot and str(args.plot),
+        "importance": None if stop else args.importance and str(args.importance),
     }
     print(as_json(report) if args.json else format_report(report), flush=True)
     if stop:
         raise stop
     if args.plot:
         draw(model, data, args.plot)
+
+
+def _check_files(args: argparse.Namespace) -> None:
+    check_suffix("--plot", args.plot, (".png", ".svg", ".pdf"))
+    check_suffix("--importance", args.importance, SUFFIXES)
+    check_outputs([args.output, args.plot, args.importance], [args.data])
+    if args.output and args.output.suffix.lower() != ".npz":
+        raise ValueError(f"--output is the model, so it must end in .npz: {args.output} does not.")
+
+
+def _fit(
+    estimator: Any, data: Data, rows: Ints, groups: Ints | None, args: argparse.Namespace
+) -> tuple[Model, lmnn_sdp.Interrupted | None]:
+    """The model of these rows, or after Ctrl-C the best so far, with the interruption."""
+    X, y, stop = data.X[rows], data.y[rows], None
+    try:
+        with redirect_stdout(sys.stderr):
+            fitted = estimator.fit(X, y, **({} if groups is None else {"groups": groups[rows]}))
+    except lmnn_sdp.Interrupted as interruption:
+        fitted, stop = interruption.result, interruption
+    # A classifier holds these rows already, and one array is stored once.
+    X = getattr(fitted, "X_fit_", X)
+    training = Training(X, y, rows, data.digest, args.n_neighbors, args.seed, data.numbers[rows])
+    return Model(fitted, data.schema, data.encoding, training), stop
 
 
 def _estimator(args: argparse.Namespace, class_name: str, given: dict[str, Any]) -> Any:
@@ -94,21 +138,6 @@ def _estimator(args: argparse.Namespace, class_name: str, given: dict[str, Any])
     return estimator.set_params(**{k: v for k, v in settings.items() if k in accepted} | given)
 
 
-def _test_rows(data: Data, share: float | None, seed: int) -> np.ndarray:
-    """A share of each class, which keeps at least two rows of it for training."""
-    if share is None and data.test is not None:
-        return data.test[data.numbers - 1]
-    share = _TEST_SIZE if share is None else share
-    order = np.random.default_rng(seed).permutation(len(data.y))
-    classes = pd.Series(order).groupby(data.y[order])
-    sizes = classes.transform("size").to_numpy()
-    test = np.zeros(len(order), bool)
-    test[order] = classes.cumcount() < np.minimum(np.round(share * sizes), sizes - 2)
-    if share > 0 and not test.any():
-        warnings.warn("The classes are too small to hold rows out: training on all.", stacklevel=1)
-    return test
-
-
 def _settings_used(fitted: Any) -> dict[str, Any]:
     used = {name: getattr(fitted, f"{name}_", None) for name in _AS_WRITTEN}
     if hasattr(fitted, "scale_"):
@@ -119,20 +148,3 @@ def _settings_used(fitted: Any) -> dict[str, Any]:
 def _proof(result: Any) -> dict[str, Any]:
     keys = "solver", "status", "objective", "lower_bound", "gap", "tol"
     return {key: getattr(result, key, None) for key in keys}
-
-
-def _errors(
-    model: Model | None, training: Training, data: Data, test: np.ndarray
-) -> dict[str, Any]:
-    """On the test rows, or without any, on each training row as the others vote."""
-    if model is None:
-        return dict.fromkeys(["evaluation", "error_before", "error_after"])
-    X, y = (data.X[test], data.y[test]) if test.any() else (None, training.y)
-    k = training.n_neighbors
-    before = knn_predict(training.X, training.y, X, n_neighbors=k)
-    after = model.vote(training.X, y, None, k) if X is None else model.predict(X)
-    return {
-        "evaluation": "leave-one-out" if X is None else "held-out",
-        "error_before": float(np.mean(before != y)),
-        "error_after": float(np.mean(after != y)),
-    }

@@ -10,7 +10,9 @@ from sklearn.base import is_classifier
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.classify import knn_predict
+from lmnn_sdp.classify._reference import Reference
 from lmnn_sdp.io import storage
+from lmnn_sdp.io.tables.encoding import Encoding
 from lmnn_sdp.io.tables.libsvm import implied_first_indices
 from lmnn_sdp.io.tables.table import Schema
 from lmnn_sdp.result import Result
@@ -18,7 +20,10 @@ from lmnn_sdp.result import Result
 
 @dataclass(frozen=True)
 class Training:
-    """The rows fitted on. `rows` are their indices in the file, whose hash is `digest`."""
+    """The rows fitted on. `rows` are their indices among those read, whose hash is `digest`.
+
+    `numbers` are their places in the file, which release 0.1 did not record.
+    """
 
     X: Floats
     y: np.ndarray
@@ -26,6 +31,7 @@ class Training:
     digest: str
     n_neighbors: int
     seed: int
+    numbers: Ints | None = None
 
 
 @dataclass(frozen=True)
@@ -34,27 +40,48 @@ class Model:
 
     fitted: Any
     schema: Schema
+    encoding: Encoding
     training: Training | None
 
     @classmethod
     def load(cls, path: Path) -> Self:
         fitted, record = storage._read(path)
         if record is not None:
-            columns = record.pop("columns")
-            columns.setdefault("first_indices", implied_first_indices(columns["names"]))
-            return cls(fitted, Schema(**columns), Training(**record))
+            try:
+                return cls._from_record(fitted, record)
+            except (TypeError, ValueError, KeyError) as error:
+                raise ValueError(f"{path} is damaged: {error}.") from error
         if isinstance(fitted, Result):
             d = fitted.n_features if hasattr(fitted, "n_features") else fitted.L.shape[-1]
         else:
             d = fitted.n_features_in_
         names = list(getattr(fitted, "feature_names_in_", [])) or None
-        return cls(fitted, Schema(names, d, list(range(d)), None), None)
+        return cls(fitted, Schema(names, d, list(range(d)), None), Encoding([None] * d), None)
+
+    @classmethod
+    def _from_record(cls, fitted: Any, record: dict[str, Any]) -> Self:
+        columns = record.pop("columns")
+        columns.setdefault("first_indices", implied_first_indices(columns["names"]))
+        sources = columns["features"]
+        schema = Schema(**columns | {"features": list(dict.fromkeys(sources))})
+        encoding = Encoding(**record.pop("encoding", {"categories": [None] * len(sources)}))
+        if not (
+            len(encoding.categories) == len(schema.features)
+            and encoding.is_sound()
+            and np.array_equal(np.take(schema.features, encoding.sources), sources)
+        ):
+            raise ValueError("training.encoding does not fit the model's columns")
+        training = Training(**record)
+        if training.numbers is not None and np.shape(training.numbers) != training.rows.shape:
+            raise ValueError("training.numbers does not fit the model's rows")
+        return cls(fitted, schema, encoding, training)
 
     def save(self, path: Path) -> None:
-        columns = asdict(self.schema)
-        if self.schema.first_indices == implied_first_indices(self.schema.names):
-            del columns["first_indices"]  # Release 0.1 cannot open a model that has this key.
-        record = {**vars(self.training), "columns": columns} if self.training else None
+        assert self.training is not None
+        sources = np.take(self.schema.features, self.encoding.sources).tolist()
+        record = {**vars(self.training), "columns": asdict(self.schema) | {"features": sources}}
+        if not self.encoding.changes_nothing:
+            record["encoding"] = asdict(self.encoding)
         storage._write(self.fitted, path, record)
 
     @property
@@ -69,6 +96,10 @@ class Model:
     @property
     def seed(self) -> int:
         return self.training.seed if self.training else 0
+
+    @property
+    def n_neighbors(self) -> int:
+        return self.training.n_neighbors if self.training else 3
 
     @property
     def classifies(self) -> bool:
@@ -103,6 +134,28 @@ class Model:
             return knn_predict(X_train, y, X, n_neighbors=k, L=L, partition=partition)
         Z = None if X is None else self.transform(X)
         return knn_predict(self.transform(X_train), y, Z, n_neighbors=k)
+
+    def probabilities(self, X: Floats) -> pd.DataFrame:
+        """A classifier's own, with a column for each class."""
+        shares = self.fitted.predict_proba(self._with_names(X))
+        return pd.DataFrame(shares, columns=self.fitted.classes_)
+
+    def vote_shares(self, X_train: Floats, y: np.ndarray, X: Floats, k: int) -> pd.DataFrame:
+        """Each class's share of the k nearest training rows."""
+        classes, codes = np.unique(y, return_inverse=True)
+        rows, _ = self.nearest(X_train, X, k)
+        shares = np.zeros((len(X), len(classes)))
+        np.add.at(shares, (np.arange(len(X))[:, None], codes[rows]), 1)
+        return pd.DataFrame(shares / rows.shape[1], columns=classes)
+
+    def nearest(self, X_train: Floats, X: Floats, k: int) -> tuple[Ints, Floats]:
+        """Up to k training rows for each row of X, nearest first, and their distances."""
+        if self.has_parts:
+            reference = Reference(X_train, self.result.L, self.result.partition, "auto")
+        else:
+            reference, X = Reference(self.transform(X_train), None, None, "auto"), self.transform(X)
+        rows, squared = reference.nearest(X, k)
+        return rows, np.sqrt(squared)
 
     def _with_names(self, X: Floats) -> Any:
         names = getattr(self.fitted, "feature_names_in_", None)

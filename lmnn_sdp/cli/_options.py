@@ -19,24 +19,42 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     for flag, meaning in [
         ("--ignore", "columns that are not features, such as IDs, dates and notes"),
         ("--keep", "features that only look like IDs"),
+        ("--categorical", "features to encode as categories, such as coded numbers"),
     ]:
         add(flag, metavar="COLUMN", nargs="+", action="extend", default=[], help=meaning)
     add("--header", action=argparse.BooleanOptionalAction, help="whether row one holds names")
     add("--skip-rows", metavar="N", type=at_least(0), default=0, help="rows above the table")
     add("--drop-rows", metavar="ROWS", type=_rows, default=[], help="rows to leave out, as 2,57")
     add("--drop-incomplete", action="store_true", help="leave out rows with an empty cell")
+    add("--impute", action="store_true", help="fill empty features, from the training rows")
     add("--format", choices=("csv", "xlsx", "parquet", "npz", "libsvm"), help="default: by suffix")
     add("--sep", type=_separator, help="a character, 'tab' or 'space' (default: sniffed)")
     add("--decimal", choices=("point", "comma"), help="default: as the numbers show")
     add("--encoding", type=_encoding, default="utf-8-sig", help="default: utf-8")
     add("--sheet", metavar="NAME", help="the sheet of an xlsx file (default: the first)")
     add("--first-index", type=int, choices=(0, 1), help="a LIBSVM file's first feature's index")
+    parser.set_defaults(group=None)
 
 
 def add_model_and_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="a saved model (.npz)")
     parser.add_argument("data", metavar="FILE", help=DATA_HELP)
+    parser.add_argument("--group", metavar="COLUMN", help="as in fit; here the same as --ignore")
     add_reading_flags(parser)
+
+
+def add_voting_flags(parser: argparse.ArgumentParser, k_help: str) -> None:
+    train = "the labelled rows, for a model from Python that holds none"
+    parser.add_argument("--train", metavar="FILE", help=train)
+    parser.add_argument("-k", "--n-neighbors", type=at_least(1), metavar="K", help=k_help)
+    add_model_and_data(parser)
+
+
+def check_voting_files(args: argparse.Namespace) -> None:
+    from lmnn_sdp.io.tables.write import SUFFIXES
+
+    check_suffix("--output", args.output, SUFFIXES)
+    check_outputs([args.output], [args.model, args.data, args.train])
 
 
 def add_table_output(parser: argparse.ArgumentParser) -> None:

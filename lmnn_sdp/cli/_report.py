@@ -2,29 +2,66 @@
 
 import json
 import math
+import textwrap
 from pathlib import Path
 from typing import Any
 
 from lmnn_sdp._atomic import atomic_path
+from lmnn_sdp._types import Ints
 from lmnn_sdp.io.tables.table import some
 from lmnn_sdp.plotting import plot_convergence, plot_embedding, plot_feature_weights
 
 from ._data import Data
 from ._model import Model
+from ._splits import Plan
+
+_INDENT, _WIDTH = 13, 100
+_BASELINES = {
+    "majority": "the majority class",
+    "standardized": "{k}-NN on standardised columns",
+    "euclidean": "{k}-NN on the columns as they are",
+}
+_VERDICTS = {
+    "better": "The learned metric beats the best baseline, {best}, by more than noise.",
+    "worse": "The learned metric does worse than {best}, by more than noise.",
+    "within noise": "Any gain over the best baseline, {best}, is within noise.",
+    None: "The metric was learned on these rows, so these figures flatter it: pass --cv 5.",
+}
 
 
 def aligned(lines: dict[str, object]) -> str:
-    return "\n".join(f"{name:<13}{value}" for name, value in lines.items())
+    return "\n".join(f"{name:<{_INDENT}}{value}" for name, value in lines.items())
 
 
 def describe_data(data: Data) -> dict[str, object]:
     table, classes = data.table, sorted(set(data.y))
     headless = ", no header" if table.names is None and table.label is None else ""
     label = table.describe(data.schema.label or 0) + ": " if table.label is None else ""
-    return {
+    lines: dict[str, object] = {
         "data": f"{table.source}: {len(data.X):,} rows, {data.X.shape[1]:,} features{headless}",
         "label": f"{label}{len(classes):,} classes ({some(classes, 4)})",
     }
+    if categories := data.categories:
+        listed = (f"{name!r} ({len(values)})" for name, values in categories.items())
+        lines["categories"] = _wrapped(
+            f"one-hot encoded, a feature for each value: {', '.join(listed)}"
+        )
+    if blanks := data.blanks:
+        listed = (f"{name!r} ({count:,})" for name, count in blanks.items())
+        lines["blanks"] = _wrapped(f"imputed from the training rows: {', '.join(listed)}")
+    return lines
+
+
+def describe_split(plan: Plan, groups: Ints | None) -> str:
+    split = f"{len(plan.train):,} rows to train on, {len(plan.test):,} held out"
+    if plan.folds:
+        split = f"{len(plan.folds)} folds to score, all {len(plan.train):,} rows to train on"
+    return split if groups is None else f"{split}; each of {groups.max() + 1:,} groups kept whole"
+
+
+def _wrapped(text: str) -> str:
+    lines = textwrap.wrap(text, _WIDTH - _INDENT, break_long_words=False, break_on_hyphens=False)
+    return ("\n" + " " * _INDENT).join(lines)
 
 
 def as_json(report: dict[str, Any], indent: int | None = 2) -> str:
@@ -43,15 +80,44 @@ def format_report(report: dict[str, Any]) -> str:
         lines["gap"] = f"{report['gap']:.1e} (tol {report['tol']:g})"
     lines["time"] = f"{report['time']:.2f} s"
     if report["evaluation"] is not None:
-        rule = " by the energy rule" if report["rule"] == "energy" else ""
-        rows = "held-out rows" if report["n_test"] else "leave-one-out on the training rows"
-        lines[f"{report['n_neighbors']}-NN error"] = (
+        lines |= _describe_errors(report)
+    files = {"model": "output", "picture": "plot", "importance": "importance"}
+    return aligned(lines | {name: report[key] for name, key in files.items() if report[key]})
+
+
+def _describe_errors(report: dict[str, Any]) -> dict[str, object]:
+    k, (low, high) = report["n_neighbors"], report["error_interval"]
+    names = {key: name.format(k=k) for key, name in _BASELINES.items()}
+    rule = "" if report["rule"] == "knn" else f" by the {report['rule']} rule"
+    rows = {
+        "held-out": "held-out rows",
+        "cross-validation": f"{report['n_folds']}-fold cross-validation",
+        "leave-one-out": "leave-one-out on the training rows",
+    }[report["evaluation"]]
+    sizes = report["class_sizes"]
+    recall = {name: share for name, share in report["recall"].items() if share is not None}
+    found = {name: f"{round(x * sizes[name]):,} of {sizes[name]:,}" for name, x in recall.items()}
+    verdict = _VERDICTS[report["verdict"]].format(best=names[report["best_baseline"]])
+    if report["class_weight"] and report["verdict"]:
+        verdict = f"With every class counted alike, {verdict[0].lower()}{verdict[1:]}"
+    weakest = min(recall, key=recall.__getitem__)
+    if recall[weakest] < 0.5:
+        verdict += f" It finds only {found[weakest]} rows of class {weakest!r}."
+        if not report["class_weight"] and 2 * sizes[weakest] <= max(sizes.values()):
+            verdict += " --class-weight balanced favours rare classes."
+    per_class = (
+        f"{name!r} {recall[name]:.0%} ({found[name]})" if name in recall else f"{name!r} not scored"
+        for name in sizes
+    )
+    return {
+        f"{k}-NN error": (
             f"{report['error_before']:.2%} before, {report['error_after']:.2%} after{rule} ({rows})"
-        )
-    lines |= {
-        name: report[key] for name, key in [("model", "output"), ("picture", "plot")] if report[key]
+        ),
+        "95% interval": f"{low:.1%} to {high:.1%} for the error after",
+        "baselines": ", ".join(f"{x:.2%} {names[key]}" for key, x in report["baselines"].items()),
+        "recall": ("\n" + " " * _INDENT).join(per_class),
+        "verdict": _wrapped(verdict),
     }
-    return aligned(lines)
 
 
 def draw(model: Model, data: Data, path: Path) -> None:
@@ -69,8 +135,7 @@ def draw(model: Model, data: Data, path: Path) -> None:
     if "history" in axes:
         plot_convergence(model.result, ax=axes["history"])
     if "weights" in axes:
-        numbered = [f"column {column + 1}" for column in data.schema.features]
-        names = data.schema.feature_names or numbered
+        names = data.encoding.column_names(data.feature_names)
         plot_feature_weights(model.fitted, data.X, feature_names=names, ax=axes["weights"])
     with atomic_path(path) as scratch:
         figure.savefig(scratch, dpi=120)

@@ -50,7 +50,7 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "fit",
         help="learn a metric from a labelled table",
-        description="Learn a metric, and report its proof and the kNN error before and after.",
+        description="Learn a metric, and report its proof and its error beside baselines.",
     )
     parser.add_argument("data", metavar="FILE", help=DATA_HELP)
     add_arguments(parser)
@@ -60,15 +60,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--method", choices=tuple(METHODS), default="lmnn", help="default: lmnn")
     add("--tune", action="store_true", help="choose the settings not given, for accuracy")
-    add(
+    split = parser.add_mutually_exclusive_group().add_argument
+    split("--cv", type=at_least(2), metavar="K", help="score by K folds, and fit on every row")
+    split(
         "--test-size",
         type=_share,
         metavar="SHARE",
         help="the share of each class to hold out; 0 trains on every row (default: 0.3)",
     )
+    add(
+        "--group",
+        metavar="COLUMN",
+        help="rows that share a value, such as a patient's, stay together",
+    )
     add("--seed", type=at_least(0), default=0, help="decides the split (default: 0)")
     add("-o", "--output", type=Path, metavar="MODEL", help="save the model here, as .npz")
     add("--plot", type=Path, metavar="PICTURE", help="draw the fit to a .png, .svg or .pdf file")
+    add("--importance", type=Path, metavar="FILE", help="write each column's importance to a table")
     add("--json", action="store_true", help="print the report as JSON")
     add_reading_flags(parser)
     add_settings(parser, SETTINGS)

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from ._options import add_model_and_data, add_table_output, at_least, check_outputs, check_suffix
+from ._options import add_table_output, add_voting_flags, check_voting_files
 
 
 def add_parser(subparsers: Any) -> None:
@@ -15,15 +15,8 @@ def add_parser(subparsers: Any) -> None:
         "If the file has labels, the error goes to standard error.",
     )
     add_table_output(parser)
-    parser.add_argument(
-        "--train",
-        metavar="FILE",
-        help="the labelled rows that vote, for a model from Python that holds none",
-    )
-    parser.add_argument(
-        "-k", "--n-neighbors", type=at_least(1), metavar="K", help="with --train (default: 3)"
-    )
-    add_model_and_data(parser)
+    parser.add_argument("--proba", action="store_true", help="add proba_CLASS for each class")
+    add_voting_flags(parser, "with --train (default: 3)")
     parser.set_defaults(run=run)
 
 
@@ -31,28 +24,32 @@ def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
     from lmnn_sdp.io.tables.table import as_text
-    from lmnn_sdp.io.tables.write import SUFFIXES, write_table
+    from lmnn_sdp.io.tables.write import write_table
 
-    from ._data import read_matching
+    from ._data import read_matching, read_voters
     from ._model import Model
 
-    check_suffix("--output", args.output, SUFFIXES)
-    check_outputs([args.output], [args.model, args.data, args.train])
+    check_voting_files(args)
     if args.n_neighbors and not args.train:
         raise ValueError("--n-neighbors goes with --train: a model's own is set by 'fit'.")
     model = Model.load(args.model)
-    if not (args.train or model.training or model.classifies):
-        raise ValueError(f"{args.model} holds a metric but no labelled rows. Pass --train FILE.")
-    data = read_matching(args.data, args, model.schema, model.seed)
-    if args.train:
-        voters = read_matching(args.train, args, model.schema, model.seed, need_labels=True)
-        labels = model.vote(voters.X, voters.y, data.X, args.n_neighbors or 3)
-    else:
-        labels = model.predict(data.X)
+    X, y, _ = read_voters(args, model)
+    data = read_matching(args.data, args, model)
+    k = (args.n_neighbors or 3) if args.train else model.n_neighbors
+    own_rule = model.classifies and not args.train
+    labels = model.predict(data.X) if own_rule else model.vote(X, y, data.X, k)
     predicted = as_text(pd.Series(labels)).to_numpy(dtype=object)
+    frame, arrays = (
+        pd.DataFrame({"predicted": predicted}),
+        {"predicted": predicted, "y": data.labels},
+    )
+    if args.proba:
+        shares = model.probabilities(data.X) if own_rule else model.vote_shares(X, y, data.X, k)
+        classes = as_text(shares.columns.to_series()).to_numpy(dtype=object)
+        frame = frame.join(shares.set_axis("proba_" + classes, axis=1))
+        arrays |= {"proba": shares.to_numpy(), "classes": classes}
 
-    frame = data.beside_other_columns(pd.DataFrame({"predicted": predicted}))
-    write_table(frame, {"predicted": predicted, "y": data.labels}, args.output)
+    write_table(data.beside_other_columns(frame), arrays, args.output)
     if data.labels is not None and (known := data.labels != "").any():
         wrong = (predicted != data.labels)[known]
         print(f"error {wrong.mean():.2%} ({wrong.sum():,} of {len(wrong):,} rows)", file=sys.stderr)

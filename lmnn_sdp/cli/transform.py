@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     check_suffix("--output", args.output, SUFFIXES)
     check_outputs([args.output], [args.model, args.data])
     model = Model.load(args.model)
-    data = read_matching(args.data, args, model.schema, model.seed)
+    data = read_matching(args.data, args, model)
     Z = model.transform(data.X)
     names = [f"z{axis + 1}" for axis in range(Z.shape[-1])]
     if model.has_parts:

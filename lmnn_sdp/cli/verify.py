@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     if result is None:
         kind = type(model.fitted).__name__
         raise ValueError(f"{args.model} holds no proof to verify: this {kind} solved no program.")
-    data = read_matching(args.data, args, model.schema, model.seed, need_labels=model.needs_labels)
+    data = read_matching(args.data, args, model, need_labels=model.needs_labels)
     found = audit(model, data)
     if args.json:
         report = {"verified": not found.fault, "status": result.status, **found._asdict()}

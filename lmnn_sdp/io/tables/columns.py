@@ -1,22 +1,20 @@
 """Which columns of a table are features, and which is the label."""
 
-import re
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import MAX_FEATURES
 
+from .encoding import is_blank
+from .kinds import as_categories, find_categories, find_twins, holds_words, refuse_identifiers
 from .libsvm import match_indices, refuse_kernel
 from .numbers import is_missing, is_number, read_numbers
-from .table import ID_ROWS, Schema, Table, folded, some
+from .table import ID_ROWS, Schema, Table, some
 
 _LABEL_NAMES = ("label", "labels", "class", "target")
-_ID_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|date|timestamp)|(id|date)[ _.-].*|index|unnamed: 0)|.*[a-z]I[dD]"
-)
 
 
 @dataclass(frozen=True)
@@ -29,31 +27,55 @@ class ColumnOptions:
     decimal: str | None
     drop_incomplete: bool
     first_index: int | None
+    categorical: list[str]
+    impute: bool
+    group: str | None
+
+    def left_out(self, table: Table) -> list[int]:
+        group = [] if self.group is None else [table.find(self.group, "--group")]
+        return table.find_all(self.ignore, "--ignore") + group
 
 
-def choose_columns(table: Table, options: ColumnOptions) -> Schema:
-    """The label and the features of a training file."""
-    ignored = table.find_all(options.ignore, "--ignore")
+def choose_columns(table: Table, options: ColumnOptions) -> tuple[Schema, list[int]]:
+    """The label and the features of a training file, and which of those hold categories."""
+    ignored, stated = options.left_out(table), table.find_all(options.categorical, "--categorical")
     columns = [column for column in range(table.width) if column not in ignored]
     if len(columns) < 2:
         hint = "Check --ignore." if ignored else "If its cells were not split, pass --sep."
         raise ValueError(f"{table.source} needs a label column and a feature column. {hint}")
     if options.label is not None:
         label = table.find(options.label, "--label")
+    elif table.label is None:
+        label = _guess_label(table, [c for c in columns if c not in stated] or columns, mixed=True)
     else:
-        label = _guess_label(table, columns) if table.label is None else table.label
+        label = table.label
+    if options.group is not None and label == ignored[-1]:
+        raise ValueError(f"--group: {table.describe(label)} is the label.")
     _check_labels(table, label)
     features = [column for column in columns if column != label]
-    doubted = sorted({*features} - {*table.find_all(options.keep, "--keep")})
+    if others := [column for column in stated if column not in features]:
+        raise ValueError(
+            f"--categorical: {table.describe(others[0])} is the label or is left out, so it is "
+            "not a feature."
+        )
+    kept = table.find_all(options.keep, "--keep")
+    doubted = sorted({*features} - {*kept, *stated})
     if table.label is None:
-        _refuse_identifiers(table, doubted)
+        refuse_identifiers(table, doubted)
     elif table.first_indices and 0 in doubted:
         refuse_kernel(table)
     schema = Schema(table.names, table.width, features, label, table.first_indices)
     for name, count in pd.Series(schema.feature_names or []).value_counts().items():
         if count > 1:
             table.named(str(name))
-    return schema
+    categorical = find_categories(table, features, stated, kept)
+    for column in categorical:
+        if (count := table.cells[column].nunique()) > MAX_FEATURES:
+            raise ValueError(
+                f"{table.source}: {table.describe(column)} has {count:,} categories, above the "
+                f"limit of {MAX_FEATURES:,} features. Pass --ignore {table.name(column)!r}."
+            )
+    return schema, [features.index(column) for column in categorical]
 
 
 def match_columns(
@@ -62,7 +84,7 @@ def match_columns(
     """A model's features in a new file: by name where both have names, or else by position."""
     wanted = trained.feature_names
     label = table.label if options.label is None else table.find(options.label, "--label")
-    ignored = table.find_all(options.ignore, "--ignore")
+    ignored = options.left_out(table)
     left_out = {*ignored, label}
     if table.first_indices:
         spared = {*ignored, *table.find_all(options.keep, "--keep")}
@@ -160,39 +182,59 @@ def _match_to_indices(
 
 
 def extract(
-    table: Table, schema: Schema, options: ColumnOptions, need_labels: bool
-) -> tuple[Floats, np.ndarray | None, np.ndarray]:
-    """Features, labels as typed (if the file has any), and each row's number in the file."""
-    X = read_numbers(table, schema.features, options.decimal)
+    table: Table, schema: Schema, categorical: list[int], options: ColumnOptions, need_labels: bool
+) -> tuple[pd.DataFrame, np.ndarray | None]:
+    """The features by the file's row numbers, and the labels as typed if the file has any.
+
+    `categorical` has the places among the features of those to keep as text.
+    """
+    numeric = sorted({*range(len(schema.features))} - {*categorical})
+    X = read_numbers(table, [schema.features[slot] for slot in numeric], options.decimal)
+    cells = pd.DataFrame(X, index=table.cells.index, columns=numeric, copy=False)
+    if categorical:
+        texts = {slot: as_categories(table.text(schema.features[slot])) for slot in categorical}
+        cells = pd.concat([cells, pd.DataFrame(texts)], axis=1).sort_index(axis=1)
     y = None if schema.label is None else table.text(schema.label).to_numpy(dtype=object)
-    empty, columns = np.isnan(X), schema.features
+
+    empty, columns = np.column_stack([is_blank(cells[slot]) for slot in cells]), schema.features
+    unfilled = empty.copy()
+    if options.impute:
+        # A training row with nothing but a label is a note or a heading.
+        unfilled &= need_labels & (len(columns) > 1) & empty.all(axis=1, keepdims=True)
     if need_labels and schema.label is not None:
-        empty, columns = np.column_stack([empty, y == ""]), [*columns, schema.label]
-    complete, numbers = ~empty.any(axis=1), table.cells.index.to_numpy()
-    if complete.all():
-        return X, y, numbers
-    if empty.all(axis=0).any():
+        empty, unfilled = (np.column_stack([cell, y == ""]) for cell in (empty, unfilled))
+        columns = [*columns, schema.label]
+    if (need_labels or not options.impute) and empty.all(axis=0).any():
         column = columns[empty.all(axis=0).argmax()]
         raise ValueError(
             f"{table.source}: {table.describe(column)} has no values. "
             f"Pass --ignore {table.name(column)!r}."
         )
-    row, slot = np.argwhere(empty)[0]
-    count = f"{(~complete).sum():,} of {len(X):,} rows"
+    complete = ~unfilled.any(axis=1)
+    if complete.all():
+        return cells, y
+    row, slot = np.argwhere(unfilled)[0]
+    number, count = cells.index[row], f"{(~complete).sum():,} of {len(cells):,} rows"
     if not options.drop_incomplete or not complete.any():
+        impute = "" if options.impute or columns[slot] == schema.label else " fit with --impute,"
         raise ValueError(
-            f"{table.source}: row {numbers[row]}, {table.describe(columns[slot])} is empty or "
-            f"missing. Fill it in, or pass --drop-incomplete to leave out {count}."
+            f"{table.source}: row {number}, {table.describe(columns[slot])} is empty or missing. "
+            f"Fill it in,{impute} or pass --drop-incomplete to leave out {count}."
         )
-    warnings.warn(f"Left out {count} as incomplete, first row {numbers[row]}.", stacklevel=1)
-    return X[complete], None if y is None else y[complete], numbers[complete]
+    warnings.warn(f"Left out {count} as incomplete, first row {number}.", stacklevel=1)
+    return cells[complete], None if y is None else y[complete]
 
 
-def _guess_label(table: Table, columns: list[int]) -> int:
-    """A column named like a label, or else one at either end whose values look like classes."""
+def _guess_label(table: Table, columns: list[int], mixed: bool = False) -> int:
+    """A column named like a label, or else one at either end whose values look like classes.
+
+    Text marks the label, unless the features may be `mixed` and some of them are text too.
+    """
     named = [c for c in columns if table.name(c).casefold() in _LABEL_NAMES]
     ends = [c for c in (columns[-1], columns[0]) if _looks_like_classes(table.text(c))]
-    candidates = named or sorted(ends, key=lambda c: not _is_text(table.text(c)))
+    if not (mixed and len(ends) > 1 and any(holds_words(table, c) for c in columns[1:-1])):
+        ends.sort(key=lambda c: not _is_text(table.text(c)))
+    candidates = named or ends
     if not candidates:
         texts = [c for c in columns if _is_text(table.text(c))]
         candidates = [c for c in texts if len(texts) == 1 or _looks_like_classes(table.text(c))]
@@ -227,34 +269,5 @@ def _check_labels(table: Table, label: int) -> None:
             f"{table.source}: {table.describe(label)} holds measurements, not classes "
             f"({len(distinct):,} values in {len(text):,} rows). Pass --label."
         )
-    spellings: dict[str, str] = {}
-    for name in distinct:
-        plain = folded(name).removesuffix(".0")
-        if spellings.setdefault(plain, name) != name:
-            warnings.warn(
-                f"Labels {spellings[plain]!r} and {name!r} count as two classes.", stacklevel=1
-            )
-            break
-
-
-def _refuse_identifiers(table: Table, columns: list[int]) -> None:
-    """Row numbers give the class away wherever rows are sorted by it."""
-    for column in columns:
-        name = table.name(column)
-        if not table.text(column).iloc[:ID_ROWS].str.fullmatch("[0-9]+").all():
-            continue
-        values = pd.to_numeric(table.cells[column], errors="coerce")
-        counts_rows = (
-            len(values) >= ID_ROWS
-            and values.is_unique
-            and (values.is_monotonic_increasing or values.max() - values.min() == len(values) - 1)
-        )
-        if (
-            counts_rows
-            or _ID_NAME.fullmatch(name)
-            or (table.names and not table.names[0] and not column)
-        ):
-            raise ValueError(
-                f"{table.source}: {table.describe(column)} looks like an ID or a date, not a "
-                f"measurement. Pass --ignore {name!r} to leave it out, or --keep {name!r}."
-            )
+    if twins := find_twins(distinct):
+        warnings.warn(f"Labels {twins} count as two classes.", stacklevel=1)

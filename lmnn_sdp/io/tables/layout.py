@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,14 @@ from .table import TEXT, Table, as_text, stored_numbers
 SAMPLE_ROWS = 200
 
 
-def lay_out(
-    source: str, cells: pd.DataFrame, header: bool | None, expected: Collection[str]
-) -> Table:
-    """The table in `cells`. A first row that holds all the `expected` names is a header."""
+class Known(NamedTuple):
+    """What a saved model knows, which may settle whether a first row is a header."""
+
+    names: Collection[str] = ()
+    categories: Collection[str] = ()
+
+
+def lay_out(source: str, cells: pd.DataFrame, header: bool | None, known: Known) -> Table:
     stored = stored_numbers(cells)
     cells = cells.apply(lambda column: as_text(column).str.strip())
     filled = (cells != "").to_numpy(dtype=bool)
@@ -39,8 +44,11 @@ def lay_out(
     _check_widths(source, cells, filled[titles:, used])
 
     first_row = cells.iloc[0].tolist()
-    if header is None:
-        header = bool(expected and set(expected) <= set(first_row)) or _has_header(source, cells)
+    if header is None and known.names and set(known.names) <= set(first_row):
+        header = True
+    elif header is None:
+        categories = sum(cell in known.categories for cell in first_row)
+        header = 2 * categories < len(first_row) and _has_header(source, cells)
     return Table(source, cells.iloc[int(header) :], first_row if header else None, stored=stored)
 
 
@@ -66,12 +74,15 @@ def _check_widths(source: str, cells: pd.DataFrame, filled: np.ndarray) -> None:
 def _has_header(source: str, cells: pd.DataFrame) -> bool:
     first = cells.iloc[0].astype(TEXT)
     number, word = is_number(first), ~is_number(first) & ~is_missing(first)
-    if not number.any():
-        return True
     if len(cells) == 1:
-        return False
+        return not number.any()
     below = cells.iloc[1 : SAMPLE_ROWS + 1]
     numeric = below.apply(lambda column: is_number(column).mean() > 0.5)
+    if not number.any():
+        # A name does not come back in its own column, unless the whole header does. Categories do.
+        same = (cells == first).to_numpy(dtype=bool)
+        recurs = same[~same.all(axis=1)].any(axis=0)[word.to_numpy()]
+        return bool((numeric & word).any() or 2 * recurs.sum() <= len(recurs))
     # A word is out of place above numbers, or above repeating labels of which it is not one.
     misplaced = sum(numeric[c] or _is_new_label(cells[c]) for c in first.index[word])
     values = pd.to_numeric(first[number].str.replace(",", "."), errors="coerce")

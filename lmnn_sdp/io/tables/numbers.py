@@ -35,6 +35,10 @@ def is_missing(text: pd.Series) -> pd.Series:
     return text.str.lower().isin(MISSING)
 
 
+def is_boolean(text: pd.Series) -> pd.Series:
+    return text.str.lower().isin(["true", "false"])
+
+
 def read_numbers(table: Table, columns: list[int], decimal: str | None) -> Floats:
     """The columns as a matrix, with NaN for a missing cell. Any other cell is an error."""
     stored = table.stored.reindex(table.cells.index)
@@ -86,11 +90,7 @@ def _parse(table: Table, column: int, decimal: str) -> pd.Series:
     valid = text.str.fullmatch(_NUMBER[decimal]).astype(bool)
     if not valid.all():
         wrong = ~valid & ~is_missing(text)
-        if (
-            not valid.any()
-            and wrong.any()
-            and text[wrong].str.lower().isin(["true", "false"]).all()
-        ):
+        if not valid.any() and wrong.any() and is_boolean(text[wrong]).all():
             warnings.warn(
                 f"Read true and false in {table.describe(column)} as 1 and 0.", stacklevel=1
             )
@@ -128,5 +128,5 @@ def _not_a_number(table: Table, column: int, wrong: pd.Series, decimal: str) -> 
         )
     return (
         f"{table.source}: row {row}, {place} holds {shown}, which is not a number. "
-        f"Correct it, or pass --drop-rows {row} or {ignore}."
+        f"Correct it, or pass --drop-rows {row} or {ignore}. For codes, fit with --categorical."
     )

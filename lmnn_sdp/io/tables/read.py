@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle, infer_compression
 
-from .layout import SAMPLE_ROWS, lay_out
+from .layout import SAMPLE_ROWS, Known, lay_out
 from .libsvm import is_libsvm, read_libsvm
 from .numbers import is_number
 from .table import TEXT, Table, as_text, from_arrays, some, stored_numbers
@@ -46,8 +46,7 @@ class ReadOptions:
     one_column: bool = False
 
 
-def read_table(path: Path, options: ReadOptions, expected: Collection[str] = ()) -> Table:
-    """`expected` holds a saved model's column names, which settle whether there is a header."""
+def read_table(path: Path, options: ReadOptions, known: Known) -> Table:
     if not path.is_file():
         raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
     if options.format is None and _suffix(path) in _UNSUPPORTED:
@@ -81,7 +80,7 @@ def read_table(path: Path, options: ReadOptions, expected: Collection[str] = ())
     if isinstance(content, Table):
         table = replace(content, cells=cells)
     else:
-        table = lay_out(str(path), cells, options.header, expected)
+        table = lay_out(str(path), cells, options.header, known)
     if table.cells.empty:
         raise ValueError(f"{path} has no rows of data.")
     return table

@@ -1,0 +1,91 @@
+"""Which rows ``lmnn-sdp fit`` trains on, and which it scores."""
+
+import argparse
+import warnings
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+from lmnn_sdp._types import Ints
+
+from ._data import Data
+
+_TEST_SIZE = 0.3
+# Groups are held out in this many parts at most: a share's precision against the time to split.
+_MAX_PARTS = 20
+
+
+class Plan(NamedTuple):
+    """`train` and `test` are the saved model's rows. Each of `folds` has a model of its own."""
+
+    train: Ints
+    test: Ints
+    folds: list[tuple[Ints, Ints]]
+
+    @property
+    def evaluation(self) -> str:
+        return (
+            "cross-validation" if self.folds else "held-out" if len(self.test) else "leave-one-out"
+        )
+
+
+def plan_splits(data: Data, groups: Ints | None, args: argparse.Namespace) -> Plan:
+    rows, share = np.arange(len(data.y)), _TEST_SIZE if args.test_size is None else args.test_size
+    if args.cv:
+        folds = _folds(data.y, groups, args.cv, args.seed)
+        if any(len({*data.y[train]}) < 2 for train, _ in folds):
+            raise ValueError(
+                "--cv: a fold would train on one class alone. It needs more rows or groups."
+            )
+        return Plan(rows, rows[:0], folds)
+    if groups is not None:
+        test = _share_of_groups(data.y, groups, share, args.seed)
+    elif args.test_size is None and data.test is not None:
+        test = data.test[data.numbers - 1]
+    else:
+        test = _share_of_classes(data.y, share, args.seed)
+    return Plan(rows[~test], rows[test], [])
+
+
+def _folds(y: np.ndarray, groups: Ints | None, count: int, seed: int) -> list[tuple[Ints, Ints]]:
+    if count > (most := _most_folds(y, groups)):
+        units = "rows in its largest class" if groups is None else "groups"
+        raise ValueError(f"--cv {count} is more than the table has {units} for: at most {most}.")
+    splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
+    with warnings.catch_warnings():
+        # A class that some folds lack is still scored once, row for row.
+        warnings.filterwarnings("ignore", "The least populated class")
+        folds = splitter(count, shuffle=True, random_state=seed).split(y, y, groups)
+        return [(train, test) for train, test in folds if len(test)]
+
+
+def _most_folds(y: np.ndarray, groups: Ints | None) -> int:
+    largest = int(pd.Series(y).value_counts().max())
+    return largest if groups is None else min(largest, int(groups.max()) + 1)
+
+
+def _share_of_classes(y: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """A share of each class, which keeps at least two rows of it for training."""
+    order = np.random.default_rng(seed).permutation(len(y))
+    classes = pd.Series(order).groupby(y[order])
+    sizes = classes.transform("size").to_numpy()
+    test = np.zeros(len(order), bool)
+    test[order] = classes.cumcount() < np.minimum(np.round(share * sizes), sizes - 2)
+    if share > 0 and not test.any():
+        warnings.warn("The classes are too small to hold rows out: training on all.", stacklevel=1)
+    return test
+
+
+def _share_of_groups(y: np.ndarray, groups: Ints, share: float, seed: int) -> np.ndarray:
+    test = np.zeros(len(y), bool)
+    if share > 0:
+        most = min(_MAX_PARTS, _most_folds(y, groups))
+        parts = Fraction(float(np.clip(share, 1 / most, 1 - 1 / most))).limit_denominator(most)
+        if parts.denominator == 1:
+            raise ValueError("The classes are too small to hold groups out. Pass --test-size 0.")
+        for _, rows in _folds(y, groups, parts.denominator, seed)[-parts.numerator :]:
+            test[rows] = True
+    return test

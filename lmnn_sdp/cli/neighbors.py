@@ -1,0 +1,54 @@
+"""``lmnn-sdp neighbors``: the training rows nearest each row of a file."""
+
+import argparse
+from typing import Any
+
+from ._options import add_table_output, add_voting_flags, check_voting_files
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "neighbors",
+        help="list the training rows nearest a file's rows",
+        description="Write a line for each row and neighbour: the row, the rank, the neighbour's "
+        "row in the training file, its label, and the learned distance. Rows are numbered as in "
+        "a spreadsheet, where a header is row 1.",
+    )
+    add_table_output(parser)
+    add_voting_flags(parser, "neighbours of each row (default: the k of fit)")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    import warnings
+
+    import numpy as np
+    import pandas as pd
+
+    from lmnn_sdp.io.tables.write import write_table
+
+    from ._data import read_matching, read_voters
+    from ._model import Model
+
+    check_voting_files(args)
+    model = Model.load(args.model)
+    X, y, numbers = read_voters(args, model)
+    data, k = read_matching(args.data, args, model), args.n_neighbors or model.n_neighbors
+    if k > len(X):
+        warnings.warn(f"There are only {len(X):,} training rows to list.", stacklevel=1)
+    if numbers is None:
+        numbers = 1 + (model.training.rows if model.training else np.arange(len(X)))
+        warnings.warn(
+            f"{args.model} does not record where its rows were in a file, so 'neighbor_row' counts "
+            "the rows that were read, from 1 and without a header.",
+            stacklevel=1,
+        )
+    rows, distances = model.nearest(X, data.X, k)
+    columns = {
+        "row": np.repeat(data.numbers, rows.shape[1]),
+        "rank": np.tile(np.arange(rows.shape[1]) + 1, len(rows)),
+        "neighbor_row": numbers[rows.ravel()],
+        "label": y[rows.ravel()],
+        "distance": distances.ravel(),
+    }
+    write_table(pd.DataFrame(columns), columns, args.output)

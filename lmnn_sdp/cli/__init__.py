@@ -11,7 +11,6 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -52,11 +51,8 @@ def _say(kind: str, message: object) -> None:
     print(f"lmnn-sdp: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
 
 
-def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
-    """Each once, though every fold of a cross-validation may give it."""
-    if str(message) not in shown:
-        shown.add(str(message))
-        _say("warning", message)
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _say("warning", message)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = partial(_show_warning, set())
+            warnings.showwarning = _show_warning
             status = args.run(args) or 0
         sys.stdout.flush()
         return status

@@ -23,6 +23,8 @@ from lmnn_sdp.io.tables.read import ReadOptions, read_table
 from lmnn_sdp.io.tables.table import Schema, Table, as_text, from_arrays, some
 
 from ._model import Model
+from ._options import N_NEIGHBORS
+from ._voters import Labelled
 
 
 @dataclass(frozen=True)
@@ -166,17 +168,18 @@ def read_matching(
     return Data(table, schema, cells, labels, encoding, test)
 
 
-def read_voters(args: argparse.Namespace, model: Model) -> tuple[Floats, np.ndarray, Ints | None]:
-    """The rows of --train or else the model's own, their labels, and their numbers if known."""
+def read_voters(args: argparse.Namespace, model: Model) -> Labelled:
+    """The rows of --train, or else the model's own."""
     if args.train:
         data = read_matching(args.train, args, model, need_labels=True)
-        return data.X, data.y, data.numbers
+        return Labelled(data.X, data.y, args.n_neighbors or N_NEIGHBORS, numbers=data.numbers)
     if model.training:
-        return model.training.X, model.training.y, model.training.numbers
+        return model.training
     if not model.classifies:
         raise ValueError(f"{args.model} holds a metric but no labelled rows. Pass --train FILE.")
     labels = as_text(pd.Series(model.fitted.classes_)).to_numpy(dtype=object)
-    return model.fitted.X_fit_, labels[model.fitted.codes_], None
+    k = getattr(model.fitted, "n_neighbors", N_NEIGHBORS)
+    return Labelled(model.fitted.X_fit_, labels[model.fitted.codes_], k)
 
 
 def _pick(options: Any, args: argparse.Namespace, **others: Any) -> Any:

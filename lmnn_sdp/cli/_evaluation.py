@@ -1,73 +1,65 @@
 """A model's answers on rows that it has not seen, beside those of simpler classifiers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.classify import knn_predict
 
 from ._data import Data
 from ._model import Model
 from ._uncertainty import FOLD_INFLATION, error_interval, is_noise, standard_error
+from ._voters import Voters
 
 # Shuffles of each column, and held-out rows of a split to score them on: noise against time.
 _SHUFFLES, _SHUFFLED_ROWS = 10, 1_000
-# Parts in which training rows take turns to stay out of the vote, if they come in groups.
-_VOTING_PARTS = 100
 _BASELINES = ("majority", "standardized", "euclidean")
 _KEYS = (
-    *("evaluation", "error_before", "error_after", "error_interval", "baselines", "recall"),
-    *("class_sizes", "balanced_error", "best_baseline", "verdict"),
+    "evaluation",
+    "error_before",
+    "error_after",
+    "error_interval",
+    "baselines",
+    "recall",
+    "class_sizes",
+    "balanced_error",
+    "best_baseline",
+    "verdict",
 )
 
 
 @dataclass
 class Evaluation:
-    """Gathers the answers of each split. With `balanced`, classes count alike in a comparison."""
+    """Gathers the answers of each split. `class_weight` weighs the rows in a comparison."""
 
     y: np.ndarray
     groups: Ints | None
     kind: str
-    balanced: bool
+    class_weight: str | None
     _answers: list[pd.DataFrame] = field(default_factory=list)
     _rises: list[pd.DataFrame] = field(default_factory=list)
 
     def score(self, model: Model, data: Data, test: Ints) -> None:
         """On the `test` rows, or without any, on each training row as the others vote."""
-        assert model.training is not None
-        X, y, k = model.training.X, model.training.y, model.training.n_neighbors
-        scale = StandardScaler().fit(X).scale_
-        voters: dict[str, Callable[..., np.ndarray]] = {
-            "euclidean": lambda X, y, new: knn_predict(X, y, new, n_neighbors=k),
-            "standardized": lambda X, y, new: knn_predict(
-                X / scale, y, None if new is None else new / scale, n_neighbors=k
-            ),
+        training = model.training
+        assert training is not None
+        scale = StandardScaler().fit(training.X).scale_
+        voters = {
+            "euclidean": Voters(training),
+            "standardized": Voters(training, lambda X: X / scale),
         }
         if len(test):
-            answers = {name: vote(X, y, data.X[test]) for name, vote in voters.items()}
+            answers = {name: rule.predict(data.X[test]) for name, rule in voters.items()}
             answers["learned"] = model.predict(data.X[test])
         else:
-            voters["learned"] = partial(model.vote, k=k)
-            answers = {name: self._left_out(vote, X) for name, vote in voters.items()}
-        answers["majority"] = pd.Series(y).mode()[0]
+            voters["learned"] = model.voters(training)
+            answers = {name: rule.predict_left_out(self.groups) for name, rule in voters.items()}
+        answers["majority"] = pd.Series(training.y).mode()[0]
         self._answers.append(pd.DataFrame(answers, test if len(test) else None, dtype=object))
-
-    def _left_out(self, vote: Callable[..., np.ndarray], X: Floats) -> np.ndarray:
-        if self.groups is None:
-            return vote(X, self.y, None)
-        answers = self.y.copy()
-        parts = GroupKFold(min(_VOTING_PARTS, self.groups.max() + 1))
-        for others, rows in parts.split(X, groups=self.groups):
-            answers[rows] = vote(X[others], self.y[others], X[rows])
-        return answers
 
     def shuffle_columns(self, model: Model, data: Data, test: Ints) -> None:
         """Records how much more often each test row is wrong with a feature from another one."""
@@ -120,7 +112,7 @@ class Evaluation:
         }
 
     def _weights(self, rows: pd.Index) -> Floats:
-        return compute_sample_weight("balanced" if self.balanced else None, self.y[rows])
+        return compute_sample_weight(self.class_weight, self.y[rows])
 
     def _groups(self, rows: pd.Index) -> Ints | None:
         return None if self.groups is None else self.groups[rows]

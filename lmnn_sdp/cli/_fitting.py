@@ -4,6 +4,8 @@ import argparse
 import sys
 import time
 import warnings
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -19,11 +21,12 @@ from ._evaluation import Evaluation
 from ._model import Model, Training
 from ._options import check_outputs, check_suffix
 from ._report import aligned, as_json, describe_data, describe_split, draw, format_report
-from ._splits import plan_splits
+from ._splits import Plan, plan_splits
 
 # What --tune would choose, at the values that give the program as its authors wrote it.
 _AS_WRITTEN = {"regularization": 0.0, "n_passes": 1, "standardize": False, "pooling": 0.0, "C": 1.0}
-_KERNEL_REGULARIZATION = 1.0
+# The strength of a penalty that was asked for, or that the program cannot do without.
+_PENALIZED = 1.0
 
 
 def fit_and_report(args: argparse.Namespace, class_name: str, given: dict[str, Any]) -> None:
@@ -38,31 +41,21 @@ def fit_and_report(args: argparse.Namespace, class_name: str, given: dict[str, A
     if not args.json:
         print(aligned(describe_data(data) | {"split": describe_split(plan, groups)}), flush=True)
 
-    def fit(data: Data, rows: Ints) -> tuple[Model, lmnn_sdp.Interrupted | None]:
-        return _fit(clone(estimator), data, rows, groups, args)
-
-    def score(model: Model, data: Data, rows: Ints) -> None:
-        evaluation.score(model, data, rows)
-        if args.importance:
-            evaluation.shuffle_columns(model, data, rows)
-
     # The model comes before the folds, so that Ctrl-C during those leaves it saved.
     started = time.perf_counter()
-    model, stop = fit(data, plan.train)
+    model, stop = _fit(estimator, data, plan.train, groups, args)
     seconds = time.perf_counter() - started
     # An unfinished model must not replace a finished one.
     output = args.output.with_suffix(".interrupted.npz") if stop and args.output else args.output
     if output:
         model.save(output)
 
-    evaluation = Evaluation(data.y, groups, plan.evaluation, "class_weight" in given)
-    if not (stop or plan.folds):
-        score(model, data, plan.test)
-    for train, test in [] if stop else plan.folds:
-        trial, interruption = fit(fold := data.encoded_from(train), train)
-        if interruption:
-            raise interruption
-        score(trial, fold, test)
+    evaluation = Evaluation(data.y, groups, plan.evaluation, args.class_weight)
+    held_out = _fit_folds(estimator, data, plan, groups, args) if plan.folds else None
+    for trial, encoded, test in [] if stop else held_out or [(model, data, plan.test)]:
+        evaluation.score(trial, encoded, test)
+        if args.importance:
+            evaluation.shuffle_columns(trial, encoded, test)
     if args.importance and not stop:
         frame = evaluation.importance(data.feature_names)
         write_table(frame, {name: frame[name].to_numpy() for name in frame}, args.importance)
@@ -79,12 +72,12 @@ def fit_and_report(args: argparse.Namespace, class_name: str, given: dict[str, A
         "categories": data.categories,
         "imputed": data.blanks,
         "method": args.method,
-        "settings": _settings_used(model.fitted),
-        "class_weight": given.get("class_weight"),
+        "settings": _settings_used(model.fitted, given),
+        "class_weight": args.class_weight,
         **_proof(model.result),
         "time": seconds,
         "n_neighbors": args.n_neighbors,
-        "rule": getattr(model.fitted, "rule", "knn") if plan.folds or len(plan.test) else "knn",
+        "rule": "knn" if plan.evaluation == "leave-one-out" else _rule(model.fitted),
         **evaluation.report(),
         "output": output and str(output),
         "plot": None if stop else args.plot and str(args.plot),
@@ -112,13 +105,42 @@ def _fit(
     X, y, stop = data.X[rows], data.y[rows], None
     try:
         with redirect_stdout(sys.stderr):
-            fitted = estimator.fit(X, y, **({} if groups is None else {"groups": groups[rows]}))
+            fitted = clone(estimator).fit(
+                X, y, **({} if groups is None else {"groups": groups[rows]})
+            )
     except lmnn_sdp.Interrupted as interruption:
         fitted, stop = interruption.result, interruption
     # A classifier holds these rows already, and one array is stored once.
     X = getattr(fitted, "X_fit_", X)
-    training = Training(X, y, rows, data.digest, args.n_neighbors, args.seed, data.numbers[rows])
+    training = Training(
+        X,
+        y,
+        args.n_neighbors,
+        args.class_weight,
+        data.numbers[rows],
+        rows=rows,
+        digest=data.digest,
+        seed=args.seed,
+    )
     return Model(fitted, data.schema, data.encoding, training), stop
+
+
+def _fit_folds(
+    estimator: Any, data: Data, plan: Plan, groups: Ints | None, args: argparse.Namespace
+) -> Iterator[tuple[Model, Data, Ints]]:
+    """Each fold's model, the table as that encodes it, and the rows that it has not seen."""
+    complaints: Counter[str] = Counter()
+    for train, test in plan.folds:
+        encoded = data.encoded_from(train)
+        with warnings.catch_warnings(record=True) as caught:
+            model, stop = _fit(estimator, encoded, train, groups, args)
+        if stop:
+            raise stop
+        complaints.update(dict.fromkeys((str(warning.message) for warning in caught), 1))
+        yield model, encoded, test
+    # Said as they came, these would seem to be about the saved model.
+    for message, count in complaints.items():
+        warnings.warn(f"In {count} of {len(plan.folds)} folds: {message}", stacklevel=1)
 
 
 def _estimator(args: argparse.Namespace, class_name: str, given: dict[str, Any]) -> Any:
@@ -128,21 +150,32 @@ def _estimator(args: argparse.Namespace, class_name: str, given: dict[str, Any])
         raise ValueError(
             f"--{foreign[0].replace('_', '-')} does not apply to --method {args.method}."
         )
-    settings = {"n_neighbors": args.n_neighbors, "random_state": args.seed}
-    if not args.tune:
+    settings = {"random_state": args.seed, "class_weight": args.class_weight}
+    if args.method != "mcml":  # There every classmate is a target, and -k counts the voters.
+        settings["n_neighbors"] = args.n_neighbors
+    if not (args.tune or args.method == "auto"):
         settings |= {name: x for name, x in _AS_WRITTEN.items() if accepted.get(name) == "auto"}
-        if args.method == "kernel":
-            settings["regularization"] = _KERNEL_REGULARIZATION
+        if args.method in ("kernel", "mcml") or "penalty" in given:
+            settings["regularization"] = _PENALIZED
     elif not any(accepted.get(name) == "auto" for name in _AS_WRITTEN):
         warnings.warn(f"--method {args.method} has no setting for --tune to choose.", stacklevel=1)
     return estimator.set_params(**{k: v for k, v in settings.items() if k in accepted} | given)
 
 
-def _settings_used(fitted: Any) -> dict[str, Any]:
-    used = {name: getattr(fitted, f"{name}_", None) for name in _AS_WRITTEN}
-    if hasattr(fitted, "scale_"):
-        used["standardize"] = bool((fitted.scale_ != 1).any())
+def _settings_used(fitted: Any, given: dict[str, Any]) -> dict[str, Any]:
+    if hasattr(fitted, "best_params_"):
+        used = fitted.best_params_
+    else:
+        used = {name: getattr(fitted, f"{name}_", None) for name in _AS_WRITTEN}
+        if hasattr(fitted, "scale_"):
+            used["standardize"] = bool((fitted.scale_ != 1).any())
+        used |= {"penalty": given.get("penalty")}
+        used |= {"unchanged": getattr(fitted, "unchanged_", False) or None}
     return {name: np.asarray(x).item() for name, x in used.items() if x is not None}
+
+
+def _rule(fitted: Any) -> str:
+    return str(getattr(fitted, "vote_", {}).get("rule", "knn"))
 
 
 def _proof(result: Any) -> dict[str, Any]:

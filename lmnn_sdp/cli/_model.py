@@ -9,29 +9,22 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.classify import knn_predict
-from lmnn_sdp.classify._reference import Reference
 from lmnn_sdp.io import storage
 from lmnn_sdp.io.tables.encoding import Encoding
 from lmnn_sdp.io.tables.libsvm import implied_first_indices
 from lmnn_sdp.io.tables.table import Schema
 from lmnn_sdp.result import Result
 
+from ._voters import Labelled, Voters
 
-@dataclass(frozen=True)
-class Training:
-    """The rows fitted on. `rows` are their indices among those read, whose hash is `digest`.
 
-    `numbers` are their places in the file, which release 0.1 did not record.
-    """
+@dataclass(frozen=True, kw_only=True)
+class Training(Labelled):
+    """The rows fitted on. `rows` are their indices among those read, whose hash is `digest`."""
 
-    X: Floats
-    y: np.ndarray
     rows: Ints
     digest: str
-    n_neighbors: int
     seed: int
-    numbers: Ints | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +65,8 @@ class Model:
         ):
             raise ValueError("training.encoding does not fit the model's columns")
         training = Training(**record)
-        if training.numbers is not None and np.shape(training.numbers) != training.rows.shape:
+        numbers = training.rows if training.numbers is None else np.asarray(training.numbers)
+        if numbers.shape != training.rows.shape or numbers.dtype.kind not in "iu":
             raise ValueError("training.numbers does not fit the model's rows")
         return cls(fitted, schema, encoding, training)
 
@@ -98,10 +92,6 @@ class Model:
         return self.training.seed if self.training else 0
 
     @property
-    def n_neighbors(self) -> int:
-        return self.training.n_neighbors if self.training else 3
-
-    @property
     def classifies(self) -> bool:
         return not isinstance(self.fitted, Result) and is_classifier(self.fitted)
 
@@ -125,37 +115,17 @@ class Model:
         if self.classifies:
             return self.fitted.predict(self._with_names(X))
         assert self.training is not None
-        return self.vote(self.training.X, self.training.y, X, self.training.n_neighbors)
+        return self.voters(self.training).predict(X)
 
-    def vote(self, X_train: Floats, y: np.ndarray, X: Floats | None, k: int) -> np.ndarray:
-        """The nearest training rows' vote on X, or on each other if X is None."""
+    def voters(self, rows: Labelled) -> Voters:
         if self.has_parts:
-            L, partition = self.result.L, self.result.partition
-            return knn_predict(X_train, y, X, n_neighbors=k, L=L, partition=partition)
-        Z = None if X is None else self.transform(X)
-        return knn_predict(self.transform(X_train), y, Z, n_neighbors=k)
+            return Voters(rows, L=self.result.L, partition=self.result.partition)
+        return Voters(rows, self.transform)
 
     def probabilities(self, X: Floats) -> pd.DataFrame:
         """A classifier's own, with a column for each class."""
         shares = self.fitted.predict_proba(self._with_names(X))
         return pd.DataFrame(shares, columns=self.fitted.classes_)
-
-    def vote_shares(self, X_train: Floats, y: np.ndarray, X: Floats, k: int) -> pd.DataFrame:
-        """Each class's share of the k nearest training rows."""
-        classes, codes = np.unique(y, return_inverse=True)
-        rows, _ = self.nearest(X_train, X, k)
-        shares = np.zeros((len(X), len(classes)))
-        np.add.at(shares, (np.arange(len(X))[:, None], codes[rows]), 1)
-        return pd.DataFrame(shares / rows.shape[1], columns=classes)
-
-    def nearest(self, X_train: Floats, X: Floats, k: int) -> tuple[Ints, Floats]:
-        """Up to k training rows for each row of X, nearest first, and their distances."""
-        if self.has_parts:
-            reference = Reference(X_train, self.result.L, self.result.partition, "auto")
-        else:
-            reference, X = Reference(self.transform(X_train), None, None, "auto"), self.transform(X)
-        rows, squared = reference.nearest(X, k)
-        return rows, np.sqrt(squared)
 
     def _with_names(self, X: Floats) -> Any:
         names = getattr(self.fitted, "feature_names_in_", None)

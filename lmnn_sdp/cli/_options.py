@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 DATA_HELP = "a CSV, TSV, xlsx, Parquet, npz or LIBSVM file, or the name of a data set such as wine"
+N_NEIGHBORS = 3
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 

@@ -16,14 +16,17 @@ from ._model import Model
 from ._splits import Plan
 
 _INDENT, _WIDTH = 13, 100
+_NEXT_LINE = "\n" + " " * _INDENT
+# A held-out error less sure than this earns the advice to cross-validate.
+_WIDE_INTERVAL = 0.1
 _BASELINES = {
     "majority": "the majority class",
     "standardized": "{k}-NN on standardised columns",
     "euclidean": "{k}-NN on the columns as they are",
 }
 _VERDICTS = {
-    "better": "The learned metric beats the best baseline, {best}, by more than noise.",
-    "worse": "The learned metric does worse than {best}, by more than noise.",
+    "better": "The model clearly beats the best baseline, {best}.",
+    "worse": "The model does clearly worse than {best}.",
     "within noise": "Any gain over the best baseline, {best}, is within noise.",
     None: "The metric was learned on these rows, so these figures flatter it: pass --cv 5.",
 }
@@ -61,7 +64,7 @@ def describe_split(plan: Plan, groups: Ints | None) -> str:
 
 def _wrapped(text: str) -> str:
     lines = textwrap.wrap(text, _WIDTH - _INDENT, break_long_words=False, break_on_hyphens=False)
-    return ("\n" + " " * _INDENT).join(lines)
+    return _NEXT_LINE.join(lines)
 
 
 def as_json(report: dict[str, Any], indent: int | None = 2) -> str:
@@ -72,7 +75,9 @@ def as_json(report: dict[str, Any], indent: int | None = 2) -> str:
 
 def format_report(report: dict[str, Any]) -> str:
     settings = ", ".join(f"{name} {value}" for name, value in report["settings"].items())
-    lines: dict[str, object] = {"method": report["method"] + (settings and f" ({settings})")}
+    lines: dict[str, object] = {
+        "method": _wrapped(report["method"] + (settings and f" ({settings})"))
+    }
     if report["status"] is not None:
         lines["status"] = f"{report['status']} (solver {report['solver']})"
         lines["objective"] = f"{report['objective']:.8g}"
@@ -89,35 +94,46 @@ def _describe_errors(report: dict[str, Any]) -> dict[str, object]:
     k, (low, high) = report["n_neighbors"], report["error_interval"]
     names = {key: name.format(k=k) for key, name in _BASELINES.items()}
     rule = "" if report["rule"] == "knn" else f" by the {report['rule']} rule"
+    if rule and report["method"] == "auto":  # Each fold picks its own.
+        rule = " by its own rule"
     rows = {
         "held-out": "held-out rows",
         "cross-validation": f"{report['n_folds']}-fold cross-validation",
         "leave-one-out": "leave-one-out on the training rows",
     }[report["evaluation"]]
-    sizes = report["class_sizes"]
-    recall = {name: share for name, share in report["recall"].items() if share is not None}
-    found = {name: f"{round(x * sizes[name]):,} of {sizes[name]:,}" for name, x in recall.items()}
-    verdict = _VERDICTS[report["verdict"]].format(best=names[report["best_baseline"]])
-    if report["class_weight"] and report["verdict"]:
-        verdict = f"With every class counted alike, {verdict[0].lower()}{verdict[1:]}"
-    weakest = min(recall, key=recall.__getitem__)
-    if recall[weakest] < 0.5:
-        verdict += f" It finds only {found[weakest]} rows of class {weakest!r}."
-        if not report["class_weight"] and 2 * sizes[weakest] <= max(sizes.values()):
-            verdict += " --class-weight balanced favours rare classes."
-    per_class = (
-        f"{name!r} {recall[name]:.0%} ({found[name]})" if name in recall else f"{name!r} not scored"
-        for name in sizes
-    )
+    wide = report["evaluation"] == "held-out" and high - low > _WIDE_INTERVAL
     return {
         f"{k}-NN error": (
             f"{report['error_before']:.2%} before, {report['error_after']:.2%} after{rule} ({rows})"
         ),
-        "95% interval": f"{low:.1%} to {high:.1%} for the error after",
+        "95% interval": f"{low:.1%} to {high:.1%} for the error after"
+        + "; --cv 5 scores every row, and narrows it" * wide,
         "baselines": ", ".join(f"{x:.2%} {names[key]}" for key, x in report["baselines"].items()),
-        "recall": ("\n" + " " * _INDENT).join(per_class),
-        "verdict": _wrapped(verdict),
+        "recall": _NEXT_LINE.join(f"{name!r} {_recall(report, name)}" for name in report["recall"]),
+        "verdict": _wrapped(_verdict(report, names[report["best_baseline"]])),
     }
+
+
+def _recall(report: dict[str, Any], name: str) -> str:
+    share = report["recall"][name]
+    return "not scored" if share is None else f"{share:.0%} ({_found(report, name)})"
+
+
+def _found(report: dict[str, Any], name: str) -> str:
+    size = report["class_sizes"][name]
+    return f"{round(report['recall'][name] * size):,} of {size:,}"
+
+
+def _verdict(report: dict[str, Any], best: str) -> str:
+    verdict, sizes = _VERDICTS[report["verdict"]].format(best=best), report["class_sizes"]
+    if report["class_weight"] and report["verdict"]:
+        verdict = f"With every class counted alike, {verdict[0].lower()}{verdict[1:]}"
+    weakest = min(filter(sizes.get, sizes), key=report["recall"].get)
+    if report["recall"][weakest] < 0.5:
+        verdict += f" It finds only {_found(report, weakest)} rows of class {weakest!r}."
+        if not report["class_weight"] and 2 * sizes[weakest] <= max(sizes.values()):
+            verdict += " --class-weight balanced favours rare classes."
+    return verdict
 
 
 def draw(model: Model, data: Data, path: Path) -> None:

@@ -8,7 +8,10 @@ from lmnn_sdp._types import Floats, Ints
 _UPPER = 0.975
 # Each fold's rows vote in the others, so errors come in pairs and vary more than independent ones.
 # More widens every cross-validated interval; less lets it miss on noisy classes.
-FOLD_INFLATION = 1.25
+FOLD_INFLATION = 1.5
+# Few errors say little of how they cluster, so this share of one more is taken to fill a group.
+# More widens the interval where a group's rows err apart; less lets it miss where few groups err.
+_UNSEEN_GROUP = 0.25
 
 
 def error_interval(wrong: np.ndarray, groups: Ints | None, inflation: float) -> list[float]:
@@ -18,10 +21,10 @@ def error_interval(wrong: np.ndarray, groups: Ints | None, inflation: float) -> 
         sizes = _totals(np.ones(len(wrong)), groups)
         if len(sizes) < 2:
             return [0.0, 1.0]
-        # Few errors say little of how they cluster, so one more is taken to fill a whole group.
         spread = np.sum(_totals(wrong - error, groups) ** 2) * len(sizes) / (len(sizes) - 1)
         size = np.sum(sizes**2) / rows
-        design_effect = (spread + size**2) / (rows * error * (1 - error) + size)
+        unseen = _UNSEEN_GROUP * size
+        design_effect = (spread + unseen * size) / (rows * error * (1 - error) + unseen)
         few_groups = (stats.t.ppf(_UPPER, len(sizes) - 1) / stats.norm.ppf(_UPPER)) ** 2
         rows /= max(design_effect, 1) * few_groups
     weight = inflation * stats.norm.ppf(_UPPER) ** 2 / rows

@@ -5,10 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ._options import DATA_HELP, add_reading_flags, at_least
+from lmnn_sdp.core.registry import PENALTIES
+
+from ._options import DATA_HELP, N_NEIGHBORS, add_reading_flags, at_least
 
 METHODS = {
     "lmnn": "LMNNClassifier",
+    "auto": "MetricClassifier",
+    "mcml": "MCML",
     "multi-metric": "MultiMetricLMNN",
     "kernel": "KernelLMNN",
     "mmc": "MMC",
@@ -24,11 +28,18 @@ def _partition(text: str) -> int | str:
 # Each sets the estimator's parameter of the same name, and applies where there is one.
 SETTINGS: dict[str, dict[str, Any]] = {
     "mu": {"type": float, "help": "the weight of pushing against pulling (default: 0.5)"},
-    "regularization": {"type": float, "help": "a trace penalty (default: 0; kernel: 1)"},
+    "penalty": {"choices": tuple(PENALTIES), "help": "default: trace; mcml: frobenius"},
+    "regularization": {
+        "type": float,
+        "help": "the penalty's strength (default: 0; 1 with --penalty, mcml or kernel)",
+    },
     "n_passes": {"type": int, "help": "passes, each with new targets (default: 1)"},
     "standardize": {"action": "store_true", "help": "pick targets on columns of unit variance"},
     "n_components": {"type": int, "help": "output dimensions (default: the metric's rank)"},
-    "rule": {"choices": ("knn", "energy"), "help": "how to predict (default: knn)"},
+    "rule": {
+        "choices": ("knn", "energy", "soft", "ridge"),
+        "help": "how to predict (default: knn); auto: soft or ridge",
+    },
     "partition": {"type": _partition, "help": "multi-metric: 'classes', or k-means parts"},
     "pooling": {"type": float, "help": "multi-metric: 0 to 1, toward one metric (default: 0)"},
     "kernel": {"help": "kernel: rbf (default), poly, laplacian, linear, ..."},
@@ -36,7 +47,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "degree": {"type": float, "help": "kernel: of poly (default: 3)"},
     "coef0": {"type": float, "help": "kernel: of poly and sigmoid (default: 1)"},
     "n_landmarks": {"type": int, "help": "kernel: rows that span the metric (default: all)"},
-    "diagonal": {"action": "store_true", "help": "mmc: one weight a feature"},
+    "diagonal": {"action": "store_true", "help": "learn only one weight a feature"},
     "C": {"type": float, "help": "pola: the weight of the hinge loss (default: 1)"},
     "solver": {"help": "auto (default), alm, interior-point, subgradient, scs, clarabel, ..."},
     "tol": {"type": float, "help": "the gap that counts as optimal (default: 0.001)"},
@@ -58,7 +69,8 @@ def add_parser(subparsers: Any) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--method", choices=tuple(METHODS), default="lmnn", help="default: lmnn")
+    method = "auto picks the program and the vote by itself (default: lmnn)"
+    add("--method", choices=tuple(METHODS), default="lmnn", help=method)
     add("--tune", action="store_true", help="choose the settings not given, for accuracy")
     split = parser.add_mutually_exclusive_group().add_argument
     split("--cv", type=at_least(2), metavar="K", help="score by K folds, and fit on every row")
@@ -68,11 +80,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="the share of each class to hold out; 0 trains on every row (default: 0.3)",
     )
-    add(
-        "--group",
-        metavar="COLUMN",
-        help="rows that share a value, such as a patient's, stay together",
-    )
+    add("--group", metavar="COLUMN", help="keep rows together that share a value, as a patient's")
+    add("--class-weight", choices=("balanced",), help="make every class count alike")
     add("--seed", type=at_least(0), default=0, help="decides the split (default: 0)")
     add("-o", "--output", type=Path, metavar="MODEL", help="save the model here, as .npz")
     add("--plot", type=Path, metavar="PICTURE", help="draw the fit to a .png, .svg or .pdf file")
@@ -85,7 +94,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     add = parser.add_argument_group("settings").add_argument
-    add("-k", "--n-neighbors", type=at_least(1), default=3, metavar="K", help="default: 3")
+    add(
+        "-k", "--n-neighbors", type=at_least(1), default=N_NEIGHBORS, metavar="K", help="default: 3"
+    )
     for name in names:
         keywords = SETTINGS[name]
         metavar = {"metavar": "N" if keywords["type"] is int else "X"} if "type" in keywords else {}

@@ -32,23 +32,23 @@ def run(args: argparse.Namespace) -> None:
 
     check_voting_files(args)
     model = Model.load(args.model)
-    X, y, numbers = read_voters(args, model)
-    data, k = read_matching(args.data, args, model), args.n_neighbors or model.n_neighbors
-    if k > len(X):
-        warnings.warn(f"There are only {len(X):,} training rows to list.", stacklevel=1)
-    if numbers is None:
-        numbers = 1 + (model.training.rows if model.training else np.arange(len(X)))
+    training = read_voters(args, model)
+    data, k = read_matching(args.data, args, model), args.n_neighbors or training.n_neighbors
+    if k > (count := len(training.X)):
+        warnings.warn(f"There are only {count:,} training rows to list.", stacklevel=1)
+    if (numbers := training.numbers) is None:
+        numbers = 1 + (model.training.rows if model.training else np.arange(count))
         warnings.warn(
             f"{args.model} does not record where its rows were in a file, so 'neighbor_row' counts "
             "the rows that were read, from 1 and without a header.",
             stacklevel=1,
         )
-    rows, distances = model.nearest(X, data.X, k)
+    rows, squared = model.voters(training).nearest(data.X, k)
     columns = {
         "row": np.repeat(data.numbers, rows.shape[1]),
         "rank": np.tile(np.arange(rows.shape[1]) + 1, len(rows)),
         "neighbor_row": numbers[rows.ravel()],
-        "label": y[rows.ravel()],
-        "distance": distances.ravel(),
+        "label": training.y[rows.ravel()],
+        "distance": np.sqrt(squared.ravel()),
     }
     write_table(pd.DataFrame(columns), columns, args.output)

@@ -33,18 +33,14 @@ def run(args: argparse.Namespace) -> None:
     if args.n_neighbors and not args.train:
         raise ValueError("--n-neighbors goes with --train: a model's own is set by 'fit'.")
     model = Model.load(args.model)
-    X, y, _ = read_voters(args, model)
+    rows = read_voters(args, model)
     data = read_matching(args.data, args, model)
-    k = (args.n_neighbors or 3) if args.train else model.n_neighbors
-    own_rule = model.classifies and not args.train
-    labels = model.predict(data.X) if own_rule else model.vote(X, y, data.X, k)
-    predicted = as_text(pd.Series(labels)).to_numpy(dtype=object)
-    frame, arrays = (
-        pd.DataFrame({"predicted": predicted}),
-        {"predicted": predicted, "y": data.labels},
-    )
+    rule = model if model.classifies and not args.train else model.voters(rows)
+    predicted = as_text(pd.Series(rule.predict(data.X))).to_numpy(dtype=object)
+    frame = pd.DataFrame({"predicted": predicted})
+    arrays = {"predicted": predicted, "y": data.labels}
     if args.proba:
-        shares = model.probabilities(data.X) if own_rule else model.vote_shares(X, y, data.X, k)
+        shares = rule.probabilities(data.X)
         classes = as_text(shares.columns.to_series()).to_numpy(dtype=object)
         frame = frame.join(shares.set_axis("proba_" + classes, axis=1))
         arrays |= {"proba": shares.to_numpy(), "classes": classes}

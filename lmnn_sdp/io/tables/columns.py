@@ -46,7 +46,8 @@ def choose_columns(table: Table, options: ColumnOptions) -> tuple[Schema, list[i
     if options.label is not None:
         label = table.find(options.label, "--label")
     elif table.label is None:
-        label = _guess_label(table, [c for c in columns if c not in stated] or columns, mixed=True)
+        open_columns = [c for c in columns if c not in stated] or columns
+        label = _guess_label(table, open_columns, _may_be_mixed(table, open_columns, options))
     else:
         label = table.label
     if options.group is not None and label == ignored[-1]:
@@ -225,14 +226,22 @@ def extract(
     return cells[complete], None if y is None else y[complete]
 
 
+def _may_be_mixed(table: Table, columns: list[int], options: ColumnOptions) -> bool:
+    """Whether text at the start may be a feature. Release 0.1 always took it for the label."""
+    if any(holds_words(table, column) for column in columns[1:-1]):
+        return True
+    flagged = options.impute or options.categorical or options.group is not None
+    return bool(flagged) and table.cells[columns[-1]].nunique() == 2
+
+
 def _guess_label(table: Table, columns: list[int], mixed: bool = False) -> int:
     """A column named like a label, or else one at either end whose values look like classes.
 
-    Text marks the label, unless the features may be `mixed` and some of them are text too.
+    Between the two ends, text marks the label, unless the features may be `mixed`.
     """
     named = [c for c in columns if table.name(c).casefold() in _LABEL_NAMES]
     ends = [c for c in (columns[-1], columns[0]) if _looks_like_classes(table.text(c))]
-    if not (mixed and len(ends) > 1 and any(holds_words(table, c) for c in columns[1:-1])):
+    if not mixed:
         ends.sort(key=lambda c: not _is_text(table.text(c)))
     candidates = named or ends
     if not candidates:

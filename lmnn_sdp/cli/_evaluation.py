@@ -28,6 +28,7 @@ _KEYS = (
     "class_sizes",
     "balanced_error",
     "best_baseline",
+    "gain",
     "verdict",
 )
 
@@ -107,6 +108,7 @@ class Evaluation:
             "class_sizes": dict.fromkeys(classes, 0) | by_class.size().to_dict(),
             "balanced_error": 1 - by_class.mean().mean(),
             "best_baseline": best,
+            "gain": gains.mean(),
             # The metric has seen the rows that leave-one-out scores, and the baselines have not.
             "verdict": None if self.kind == "leave-one-out" else verdict,
         }

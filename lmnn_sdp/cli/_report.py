@@ -27,7 +27,8 @@ _BASELINES = {
 _VERDICTS = {
     "better": "The model clearly beats the best baseline, {best}.",
     "worse": "The model does clearly worse than {best}.",
-    "within noise": "Any gain over the best baseline, {best}, is within noise.",
+    "within noise": "The gain over the best baseline, {best}, is within noise.",
+    "no gain": "The model does not beat {best}: the difference is within noise.",
     None: "The metric was learned on these rows, so these figures flatter it: pass --cv 5.",
 }
 
@@ -125,7 +126,9 @@ def _found(report: dict[str, Any], name: str) -> str:
 
 
 def _verdict(report: dict[str, Any], best: str) -> str:
-    verdict, sizes = _VERDICTS[report["verdict"]].format(best=best), report["class_sizes"]
+    behind = report["verdict"] == "within noise" and report["gain"] <= 0
+    verdict = _VERDICTS["no gain" if behind else report["verdict"]].format(best=best)
+    sizes = report["class_sizes"]
     if report["class_weight"] and report["verdict"]:
         verdict = f"With every class counted alike, {verdict[0].lower()}{verdict[1:]}"
     weakest = min(filter(sizes.get, sizes), key=report["recall"].get)

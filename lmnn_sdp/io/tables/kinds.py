@@ -6,7 +6,7 @@ import warnings
 import pandas as pd
 
 from .numbers import is_boolean, is_missing, is_number
-from .table import ID_ROWS, Table, folded
+from .table import ID_ROWS, Table, as_text, folded
 
 # More values than this are more likely names than categories, and each costs a feature.
 MAX_CATEGORIES = 50
@@ -128,7 +128,7 @@ def warn_of_groups(table: Table, columns: list[int]) -> None:
 
 
 def _starts_with_whole_numbers(table: Table, column: int) -> bool:
-    return bool(table.text(column).iloc[:ID_ROWS].str.fullmatch("[0-9]+").all())
+    return bool(as_text(table.cells[column].iloc[:ID_ROWS]).str.fullmatch("[0-9]+").all())
 
 
 def _repeats(values: pd.Series) -> bool:

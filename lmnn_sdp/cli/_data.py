@@ -165,7 +165,14 @@ def read_matching(
                 f"first row {unseen.index[0]}): taken as none of its categories.",
                 stacklevel=1,
             )
-    return Data(table, schema, cells, labels, encoding, test)
+    data = Data(table, schema, cells, labels, encoding, test)
+    if not need_labels and options.impute and (blanks := data.blanks):
+        warnings.warn(
+            f"Filled {sum(blanks.values()):,} of the cells in {some([*blanks], 4)} from the "
+            "training rows, as they are empty or missing.",
+            stacklevel=1,
+        )
+    return data
 
 
 def read_voters(args: argparse.Namespace, model: Model) -> Labelled:

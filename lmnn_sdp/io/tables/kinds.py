@@ -1,12 +1,13 @@
 """What a training file's columns hold: measurements, categories, IDs or the names of groups."""
 
 import re
+import unicodedata
 import warnings
 
 import pandas as pd
 
 from .numbers import is_boolean, is_missing, is_number
-from .table import ID_ROWS, Table, as_text, folded
+from .table import ID_ROWS, TEXT, Table, as_text, folded
 
 # More values than this are more likely names than categories, and each costs a feature.
 MAX_CATEGORIES = 50
@@ -17,13 +18,21 @@ _GROUP_NAME = re.compile(
     _ID + r"|(?i:(patient|subject|participant|person|speaker|customer|user|group)"
     r"([ _.-]?(id|no|nr|number))?)"
 )
+_WHOLE = re.compile(r"^(-?[0-9]+)[.,]00?$")
 _DATE = r"[0-9]{1,4}[-/. ]+(?:[0-9]{1,2}|[A-Za-z]{3,9})[-/., ]+[0-9]{1,4}(?:[ T].*)?"
-_AMOUNT = r"[-+(]?[$€£¥] ?[-+0-9.,]+\)?|[-+0-9., ]+\s?[%$€£¥]"
+_AMOUNT = r"[-+(]?[$€£¥] ?[-+0-9.,]+\)?|[-+0-9., ]+\s?[-%$€£¥]|\([0-9.,]+\)"
 
 
 def as_categories(text: pd.Series) -> pd.Series:
-    """As typed, but that 2.0 is 2: programs write whole numbers so in a column with a blank."""
-    return text.str.replace(r"^(-?[0-9]+)[.,]00?$", r"\1", regex=True)
+    """As typed, but for differences that no one can see, and that 2.0 is 2.
+
+    Programs write whole numbers so in a column with a blank.
+    """
+    plain = {
+        name: _WHOLE.sub(r"\1", " ".join(unicodedata.normalize("NFC", name).split()))
+        for name in text.unique()
+    }
+    return text.map(plain).astype(TEXT)
 
 
 def holds_words(table: Table, column: int) -> bool:
@@ -58,7 +67,8 @@ def find_twins(text: pd.Series) -> str | None:
     """Two values that may be spellings of one."""
     spellings: dict[str, str] = {}
     for name in text.drop_duplicates():
-        first = spellings.setdefault(" ".join(folded(name).removesuffix(".0").split()), name)
+        plain = " ".join(folded(name).removesuffix(".0").rstrip(".").split())
+        first = spellings.setdefault(plain or name, name)
         if first != name:
             return f"{first!r} and {name!r}"
     return None
@@ -69,18 +79,20 @@ def _refuse_other_text(table: Table, column: int, text: pd.Series) -> None:
     # A patient's few visits repeat a name too, but leave many values for the number of rows.
     many = len(distinct) > min(MAX_CATEGORIES, 2 * rows**0.5, rows / 2)
     numbered = len(distinct) >= ID_ROWS and distinct.str.contains("[0-9]").mean() > 0.5
-    group = ""
+    words, group = distinct[~is_number(distinct) & ~is_missing(distinct)], ""
     if distinct.str.fullmatch(_DATE).mean() > 0.5:
         kind = "holds dates"
-    elif distinct.str.fullmatch(_AMOUNT).mean() > 0.5:
-        kind = "holds numbers with a unit, which must be taken off"
+    elif words.str.fullmatch(_AMOUNT).mean() > 0.5:
+        kind = "holds numbers with a unit or an accountant's minus, which must be written plainly"
+    elif (many or numbered) and 2 * len(words) < len(distinct):
+        kind = "mixes numbers and words"
     elif many or numbered or _ID_NAME.fullmatch(name):
         kind, group = "looks like an ID or free text", _suggest_group(name, text)
     else:
         return
     raise ValueError(
-        f"{table.source}: {table.describe(column)} {kind} ({text.iloc[0][:40]!r} in row "
-        f"{text.index[0]}; {len(distinct):,} values in {rows:,} rows). Pass {group}"
+        f"{table.source}: {table.describe(column)} {kind} ({words.iloc[0][:40]!r} in row "
+        f"{words.index[0]}; {len(distinct):,} values in {rows:,} rows). Pass {group}"
         f"--ignore {name!r} to leave it out, --categorical {name!r} to encode it, or --label if "
         "it is the class."
     )

@@ -120,6 +120,14 @@ def test_a_group_stays_whole_and_gives_no_targets(method):
     assert method == "rca" or run("verify", "m.npz", "a.csv").status == 0
 
 
+def test_a_class_of_one_group_is_trained_on_and_not_scored():
+    frame = visits(12)
+    frame.loc[frame.patient.isin(["P001", "P002", "P003", "P004"]), "diagnosis"] = frame.patient
+    report = fit(frame, "--method", "rca", *GROUPED, "--test-size", 0.7, "--json").json
+    assert {*model().training.y} == {*frame.diagnosis} and report["n_test"] > 0
+    assert report["recall"]["P001"] is None
+
+
 def test_groups_stay_out_of_their_own_vote_under_several_metrics():
     frame = visits(14)
     flags = ["--method", "multi-metric", *GROUPED, "--test-size", 0, "--json"]
@@ -167,7 +175,7 @@ def test_a_missed_rare_class_is_named_and_weights_find_more_of_it(method):
     report = fit(frame, *flags, "--json").json
     found = round(12 * report["recall"]["rare"])
     assert report["error_after"] < 0.15
-    assert f"finds only {found} of 12 rows of class 'rare'" in prose(fit(frame, *flags))
+    assert f" {found} of 12 rows of class 'rare'" in prose(fit(frame, *flags))
     weighted = fit(frame, *flags, "--class-weight", "balanced", "--json").json
     assert weighted["recall"]["rare"] > report["recall"]["rare"]
     assert weighted["balanced_error"] < report["balanced_error"]

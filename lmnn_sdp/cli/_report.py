@@ -133,7 +133,8 @@ def _verdict(report: dict[str, Any], best: str) -> str:
         verdict = f"With every class counted alike, {verdict[0].lower()}{verdict[1:]}"
     weakest = min(filter(sizes.get, sizes), key=report["recall"].get)
     if report["recall"][weakest] < 0.5:
-        verdict += f" It finds only {_found(report, weakest)} rows of class {weakest!r}."
+        only = "only " if report["recall"][weakest] else ""
+        verdict += f" It finds {only}{_found(report, weakest)} rows of class {weakest!r}."
         if not report["class_weight"] and 2 * sizes[weakest] <= max(sizes.values()):
             verdict += " --class-weight balanced favours rare classes."
     return verdict

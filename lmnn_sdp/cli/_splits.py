@@ -47,6 +47,8 @@ def plan_splits(data: Data, groups: Ints | None, args: argparse.Namespace) -> Pl
         test = data.test[data.numbers - 1]
     else:
         test = _share_of_classes(data.y, share, args.seed)
+    if share > 0 and not test.any():
+        warnings.warn("The classes are too small to hold rows out: training on all.", stacklevel=1)
     return Plan(rows[~test], rows[test], [])
 
 
@@ -74,18 +76,17 @@ def _share_of_classes(y: np.ndarray, share: float, seed: int) -> np.ndarray:
     sizes = classes.transform("size").to_numpy()
     test = np.zeros(len(order), bool)
     test[order] = classes.cumcount() < np.minimum(np.round(share * sizes), sizes - 2)
-    if share > 0 and not test.any():
-        warnings.warn("The classes are too small to hold rows out: training on all.", stacklevel=1)
     return test
 
 
 def _share_of_groups(y: np.ndarray, groups: Ints, share: float, seed: int) -> np.ndarray:
-    test = np.zeros(len(y), bool)
-    if share > 0:
-        most = min(_MAX_PARTS, _most_folds(y, groups))
-        parts = Fraction(float(np.clip(share, 1 / most, 1 - 1 / most))).limit_denominator(most)
-        if parts.denominator == 1:
-            raise ValueError("The classes are too small to hold groups out. Pass --test-size 0.")
-        for _, rows in _folds(y, groups, parts.denominator, seed)[-parts.numerator :]:
-            test[rows] = True
+    """About a share of the rows, in whole groups, which keeps a group of each class to train on."""
+    test, most = np.zeros(len(y), bool), min(_MAX_PARTS, _most_folds(y, groups))
+    if share == 0 or most < 2:
+        return test
+    parts = Fraction(float(np.clip(share, 1 / most, 1 - 1 / most))).limit_denominator(most)
+    for _, rows in _folds(y, groups, parts.denominator, seed)[-parts.numerator :]:
+        test[rows] = True
+    for name in sorted({*y} - {*y[~test]}):
+        test[groups == groups[y == name][0]] = False
     return test

@@ -228,10 +228,11 @@ def extract(
 
 def _may_be_mixed(table: Table, columns: list[int], options: ColumnOptions) -> bool:
     """Whether text at the start may be a feature. Release 0.1 always took it for the label."""
-    if any(holds_words(table, column) for column in columns[1:-1]):
-        return True
     flagged = options.impute or options.categorical or options.group is not None
-    return bool(flagged) and table.cells[columns[-1]].nunique() == 2
+    return _is_text(table.text(columns[0])) and (
+        (bool(flagged) and table.cells[columns[-1]].nunique() == 2)
+        or any(holds_words(table, column) for column in columns[1:-1])
+    )
 
 
 def _guess_label(table: Table, columns: list[int], mixed: bool = False) -> int:

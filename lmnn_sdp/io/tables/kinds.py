@@ -124,7 +124,7 @@ def warn_of_groups(table: Table, columns: list[int]) -> None:
     """Name a column whose many values repeat, if they come in runs or its name is a group's."""
     for column in columns:
         name = table.name(column)
-        if not (_starts_with_whole_numbers(table, column) or holds_words(table, column)):
+        if not _starts_with_whole_numbers(table, column) and is_number(_head(table, column)).any():
             continue
         text = table.text(column)
         count, runs = text.nunique(), (text != text.shift(fill_value="")).sum()
@@ -139,8 +139,12 @@ def warn_of_groups(table: Table, columns: list[int]) -> None:
             return
 
 
+def _head(table: Table, column: int) -> pd.Series:
+    return as_text(table.cells[column].iloc[:ID_ROWS])
+
+
 def _starts_with_whole_numbers(table: Table, column: int) -> bool:
-    return bool(as_text(table.cells[column].iloc[:ID_ROWS]).str.fullmatch("[0-9]+").all())
+    return bool(_head(table, column).str.fullmatch("[0-9]+").all())
 
 
 def _repeats(values: pd.Series) -> bool:

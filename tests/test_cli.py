@@ -184,6 +184,17 @@ def test_ctrl_c_saves_beside_the_finished_model(monkeypatch):
     assert run("verify", "m.interrupted.npz", "a.csv").status == 0
 
 
+def test_ctrl_c_in_a_fold_leaves_the_model_of_all_rows_saved(monkeypatch):
+    def interrupted(self, X, y, fit=lmnn_sdp.LMNNClassifier.fit):
+        if len(X) < 30:
+            raise lmnn_sdp.Interrupted(lmnn_sdp.solve_lmnn(X, y))
+        return fit(self, X, y)
+
+    monkeypatch.setattr(lmnn_sdp.LMNNClassifier, "fit", interrupted)
+    assert run("fit", "a.csv", "--cv", 2, "-o", "m.npz").status == 130
+    assert len(Model.load(Path("m.npz")).training.X) == 30
+
+
 def test_ctrl_c_while_tuning_saves_a_model_that_opens(monkeypatch):
     solve = lmnn_sdp.solve_lmnn
 

@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import check_integer
 from lmnn_sdp.io import storage
 from lmnn_sdp.io.tables.encoding import Encoding
 from lmnn_sdp.io.tables.libsvm import implied_first_indices
@@ -65,6 +66,7 @@ class Model:
         ):
             raise ValueError("training.encoding does not fit the model's columns")
         training = Training(**record)
+        check_integer("training.n_neighbors", training.n_neighbors, 1)
         numbers = training.rows if training.numbers is None else np.asarray(training.numbers)
         if numbers.shape != training.rows.shape or numbers.dtype.kind not in "iu":
             raise ValueError("training.numbers does not fit the model's rows")

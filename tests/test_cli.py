@@ -81,6 +81,10 @@ def test_from_a_file_to_a_verified_model_and_its_predictions(flags):
     checked = run("verify", "m.npz", "a.csv", "--json")
     if "rca" in flags:
         assert_refused(checked, "no proof")
+    elif report["settings"].get("unchanged"):
+        # The penalty is then enormous, and the stored bound allows for its rounding.
+        assert checked.json["objective"] == pytest.approx(report["objective"], rel=1e-6)
+        assert report["lower_bound"] <= checked.json["lower_bound"] <= report["objective"]
     else:
         for key in ("objective", "lower_bound"):
             assert checked.json[key] == pytest.approx(report[key], rel=1e-6, abs=1e-6)

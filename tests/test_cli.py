@@ -81,6 +81,10 @@ def test_from_a_file_to_a_verified_model_and_its_predictions(flags):
     checked = run("verify", "m.npz", "a.csv", "--json")
     if "rca" in flags:
         assert_refused(checked, "no proof")
+    elif report["settings"].get("unchanged"):
+        # The penalty is then enormous, and the stored bound allows for its rounding.
+        assert checked.json["objective"] == pytest.approx(report["objective"], rel=1e-6)
+        assert report["lower_bound"] <= checked.json["lower_bound"] <= report["objective"]
     else:
         for key in ("objective", "lower_bound"):
             assert checked.json[key] == pytest.approx(report[key], rel=1e-6, abs=1e-6)
@@ -182,6 +186,17 @@ def test_ctrl_c_saves_beside_the_finished_model(monkeypatch):
     assert run("fit", "a.csv", "-o", "m.npz").status == 130
     assert Path("m.npz").read_text() == "finished"
     assert run("verify", "m.interrupted.npz", "a.csv").status == 0
+
+
+def test_ctrl_c_in_a_fold_leaves_the_model_of_all_rows_saved(monkeypatch):
+    def interrupted(self, X, y, fit=lmnn_sdp.LMNNClassifier.fit):
+        if len(X) < 30:
+            raise lmnn_sdp.Interrupted(lmnn_sdp.solve_lmnn(X, y))
+        return fit(self, X, y)
+
+    monkeypatch.setattr(lmnn_sdp.LMNNClassifier, "fit", interrupted)
+    assert run("fit", "a.csv", "--cv", 2, "-o", "m.npz").status == 130
+    assert len(Model.load(Path("m.npz")).training.X) == 30
 
 
 def test_ctrl_c_while_tuning_saves_a_model_that_opens(monkeypatch):

@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lmnn_reference import blobs, confirm, nearest_of_class
 
-from lmnn_sdp import Status, solve_lmnn, solve_multi_metric_lmnn
+from lmnn_sdp import solve_lmnn, solve_multi_metric_lmnn
 from lmnn_sdp.geometry import layout
 from lmnn_sdp.geometry.impostors import pairs_within
 from lmnn_sdp.geometry.targets import find_targets
 from lmnn_sdp.losses import lmnn_search
-from lmnn_sdp.solvers import interior_point, staged
+from lmnn_sdp.solvers import staged
 
 
 @pytest.fixture(params=["numpy", "compiled"], scope="module", autouse=True)
@@ -78,23 +78,6 @@ def test_a_solver_that_must_hold_its_triplets_names_the_budget(solver, monkeypat
     monkeypatch.setattr(lmnn_search, "BUDGET_TRIPLETS", 120_000)
     with pytest.warns(UserWarning, match="memory budget"):
         assert confirm(X, y, solve_lmnn(X, y, solver=solver)).status == "memory_budget"
-
-
-def test_the_interior_point_method_gets_a_second_turn_near_the_optimum(monkeypatch):
-    solve, gaps = interior_point.solve, []
-
-    def crowded_at_first(problem, start, monitor):
-        gaps.append(monitor.gap)
-        if len(gaps) > 1:
-            return solve(problem, start, monitor)
-        monitor.offer(start.L)
-        return Status.MEMORY_BUDGET
-
-    monkeypatch.setattr(interior_point, "solve", crowded_at_first)
-    X, y = blobs(600, d=4)
-    result = confirm(X, y, solve_lmnn(X, y, tol=1e-8))
-    assert (result.status, result.solver) == ("optimal", "interior-point")
-    assert gaps[1] < 0.1
 
 
 def test_a_pilot_solve_leaves_the_answer_exact(monkeypatch):

@@ -16,7 +16,17 @@ from typing import Any, NoReturn
 
 from lmnn_sdp import __version__
 
-_COMMANDS = ("demo", "fit", "transform", "predict", "verify", "export", "reproduce", "benchmark")
+_COMMANDS = (
+    "demo",
+    "fit",
+    "transform",
+    "predict",
+    "neighbors",
+    "verify",
+    "export",
+    "reproduce",
+    "benchmark",
+)
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 

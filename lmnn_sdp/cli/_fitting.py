@@ -4,77 +4,143 @@ import argparse
 import sys
 import time
 import warnings
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import redirect_stdout
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from sklearn.base import clone
 
 import lmnn_sdp
-from lmnn_sdp.classify import knn_predict
+from lmnn_sdp._types import Ints
+from lmnn_sdp.io.tables.write import SUFFIXES, write_table
 
-from ._data import Data, read_training
+from ._data import Data, read_groups, read_training
+from ._evaluation import Evaluation
 from ._model import Model, Training
 from ._options import check_outputs, check_suffix
-from ._report import aligned, as_json, describe_data, draw, format_report
+from ._report import aligned, as_json, describe_data, describe_split, draw, format_report
+from ._splits import Plan, plan_splits
 
-_TEST_SIZE = 0.3
 # What --tune would choose, at the values that give the program as its authors wrote it.
 _AS_WRITTEN = {"regularization": 0.0, "n_passes": 1, "standardize": False, "pooling": 0.0, "C": 1.0}
-_KERNEL_REGULARIZATION = 1.0
+# The strength of a penalty that was asked for, or that the program cannot do without.
+_PENALIZED = 1.0
 
 
 def fit_and_report(args: argparse.Namespace, class_name: str, given: dict[str, Any]) -> None:
     estimator = _estimator(args, class_name, given)
-    check_suffix("--plot", args.plot, (".png", ".svg", ".pdf"))
-    check_outputs([args.output, args.plot], [args.data])
-    if args.output and args.output.suffix.lower() != ".npz":
-        raise ValueError(f"--output is the model, so it must end in .npz: {args.output} does not.")
+    _check_files(args)
     data = read_training(args.data, args, args.seed)
-    test = _test_rows(data, args.test_size, args.seed)
-    rows = np.flatnonzero(~test)
-    training = Training(data.X[rows], data.y[rows], rows, data.digest, args.n_neighbors, args.seed)
+    groups = read_groups(data, args)
+    plan = plan_splits(data, groups, args)
+    if args.importance and plan.evaluation == "leave-one-out":
+        raise ValueError("--importance needs held-out rows: pass --cv 5, or a --test-size above 0.")
+    data = data.encoded_from(plan.train)
     if not args.json:
-        split = f"{len(rows):,} rows to train on, {test.sum():,} held out"
-        print(aligned(describe_data(data) | {"split": split}), flush=True)
+        print(aligned(describe_data(data) | {"split": describe_split(plan, groups)}), flush=True)
 
-    started, stop = time.perf_counter(), None
-    try:
-        with redirect_stdout(sys.stderr):
-            fitted = estimator.fit(training.X, training.y)
-    except lmnn_sdp.Interrupted as interruption:
-        fitted, stop = interruption.result, interruption
+    # The model comes before the folds, so that Ctrl-C during those leaves it saved.
+    started = time.perf_counter()
+    model, stop = _fit(estimator, data, plan.train, groups, args)
     seconds = time.perf_counter() - started
-
-    # A classifier holds these rows already, and one array is stored once.
-    model = Model(fitted, data.schema, replace(training, X=getattr(fitted, "X_fit_", training.X)))
     # An unfinished model must not replace a finished one.
     output = args.output.with_suffix(".interrupted.npz") if stop and args.output else args.output
     if output:
         model.save(output)
+
+    evaluation = Evaluation(data.y, groups, plan.evaluation, args.class_weight)
+    held_out = _fit_folds(estimator, data, plan, groups, args) if plan.folds else None
+    for trial, encoded, test in [] if stop else held_out or [(model, data, plan.test)]:
+        evaluation.score(trial, encoded, test)
+        if args.importance:
+            evaluation.shuffle_columns(trial, encoded, test)
+    if args.importance and not stop:
+        frame = evaluation.importance(data.feature_names)
+        write_table(frame, {name: frame[name].to_numpy() for name in frame}, args.importance)
+
     report = {
         "data": data.table.source,
         "label": data.table.name(data.schema.label or 0),
         "n_features": data.X.shape[1],
         "n_classes": len(set(data.y)),
-        "n_train": len(rows),
-        "n_test": int(test.sum()),
+        "n_train": len(plan.train),
+        "n_test": len(plan.test),
+        "n_folds": len(plan.folds) or None,
+        "n_groups": None if groups is None else int(groups.max()) + 1,
+        "categories": data.categories,
+        "imputed": data.blanks,
         "method": args.method,
-        "settings": _settings_used(fitted),
+        "settings": _settings_used(model.fitted, given),
+        "class_weight": args.class_weight,
         **_proof(model.result),
         "time": seconds,
         "n_neighbors": args.n_neighbors,
-        "rule": getattr(fitted, "rule", "knn") if test.any() else "knn",
-        **_errors(None if stop else model, training, data, test),
+        "rule": "knn" if plan.evaluation == "leave-one-out" else _rule(model.fitted),
+        **evaluation.report(),
         "output": output and str(output),
         "plot": None if stop else args.plot and str(args.plot),
+        "importance": None if stop else args.importance and str(args.importance),
     }
     print(as_json(report) if args.json else format_report(report), flush=True)
     if stop:
         raise stop
     if args.plot:
         draw(model, data, args.plot)
+
+
+def _check_files(args: argparse.Namespace) -> None:
+    check_suffix("--plot", args.plot, (".png", ".svg", ".pdf"))
+    check_suffix("--importance", args.importance, SUFFIXES)
+    check_outputs([args.output, args.plot, args.importance], [args.data])
+    if args.output and args.output.suffix.lower() != ".npz":
+        raise ValueError(f"--output is the model, so it must end in .npz: {args.output} does not.")
+
+
+def _fit(
+    estimator: Any, data: Data, rows: Ints, groups: Ints | None, args: argparse.Namespace
+) -> tuple[Model, lmnn_sdp.Interrupted | None]:
+    """The model of these rows, or after Ctrl-C the best so far, with the interruption."""
+    X, y, stop = data.X[rows], data.y[rows], None
+    try:
+        with redirect_stdout(sys.stderr):
+            fitted = clone(estimator).fit(
+                X, y, **({} if groups is None else {"groups": groups[rows]})
+            )
+    except lmnn_sdp.Interrupted as interruption:
+        fitted, stop = interruption.result, interruption
+    # A classifier holds these rows already, and one array is stored once.
+    X = getattr(fitted, "X_fit_", X)
+    training = Training(
+        X,
+        y,
+        args.n_neighbors,
+        args.class_weight,
+        data.numbers[rows],
+        rows=rows,
+        digest=data.digest,
+        seed=args.seed,
+    )
+    return Model(fitted, data.schema, data.encoding, training), stop
+
+
+def _fit_folds(
+    estimator: Any, data: Data, plan: Plan, groups: Ints | None, args: argparse.Namespace
+) -> Iterator[tuple[Model, Data, Ints]]:
+    """Each fold's model, the table as that encodes it, and the rows that it has not seen."""
+    complaints: Counter[str] = Counter()
+    for train, test in plan.folds:
+        encoded = data.encoded_from(train)
+        with warnings.catch_warnings(record=True) as caught:
+            model, stop = _fit(estimator, encoded, train, groups, args)
+        if stop:
+            raise stop
+        complaints.update(dict.fromkeys((str(warning.message) for warning in caught), 1))
+        yield model, encoded, test
+    # Said as they came, these would seem to be about the saved model.
+    for message, count in complaints.items():
+        warnings.warn(f"In {count} of {len(plan.folds)} folds: {message}", stacklevel=1)
 
 
 def _estimator(args: argparse.Namespace, class_name: str, given: dict[str, Any]) -> Any:
@@ -84,55 +150,34 @@ def _estimator(args: argparse.Namespace, class_name: str, given: dict[str, Any])
         raise ValueError(
             f"--{foreign[0].replace('_', '-')} does not apply to --method {args.method}."
         )
-    settings = {"n_neighbors": args.n_neighbors, "random_state": args.seed}
-    if not args.tune:
+    settings = {"random_state": args.seed, "class_weight": args.class_weight}
+    if args.method != "mcml":  # There every classmate is a target, and -k counts the voters.
+        settings["n_neighbors"] = args.n_neighbors
+    if not (args.tune or args.method == "auto"):
         settings |= {name: x for name, x in _AS_WRITTEN.items() if accepted.get(name) == "auto"}
-        if args.method == "kernel":
-            settings["regularization"] = _KERNEL_REGULARIZATION
+        if args.method in ("kernel", "mcml") or "penalty" in given:
+            settings["regularization"] = _PENALIZED
     elif not any(accepted.get(name) == "auto" for name in _AS_WRITTEN):
         warnings.warn(f"--method {args.method} has no setting for --tune to choose.", stacklevel=1)
     return estimator.set_params(**{k: v for k, v in settings.items() if k in accepted} | given)
 
 
-def _test_rows(data: Data, share: float | None, seed: int) -> np.ndarray:
-    """A share of each class, which keeps at least two rows of it for training."""
-    if share is None and data.test is not None:
-        return data.test[data.numbers - 1]
-    share = _TEST_SIZE if share is None else share
-    order = np.random.default_rng(seed).permutation(len(data.y))
-    classes = pd.Series(order).groupby(data.y[order])
-    sizes = classes.transform("size").to_numpy()
-    test = np.zeros(len(order), bool)
-    test[order] = classes.cumcount() < np.minimum(np.round(share * sizes), sizes - 2)
-    if share > 0 and not test.any():
-        warnings.warn("The classes are too small to hold rows out: training on all.", stacklevel=1)
-    return test
-
-
-def _settings_used(fitted: Any) -> dict[str, Any]:
-    used = {name: getattr(fitted, f"{name}_", None) for name in _AS_WRITTEN}
-    if hasattr(fitted, "scale_"):
-        used["standardize"] = bool((fitted.scale_ != 1).any())
+def _settings_used(fitted: Any, given: dict[str, Any]) -> dict[str, Any]:
+    if hasattr(fitted, "best_params_"):
+        used = fitted.best_params_
+    else:
+        used = {name: getattr(fitted, f"{name}_", None) for name in _AS_WRITTEN}
+        if hasattr(fitted, "scale_"):
+            used["standardize"] = bool((fitted.scale_ != 1).any())
+        used |= {"penalty": given.get("penalty")}
+        used |= {"unchanged": getattr(fitted, "unchanged_", False) or None}
     return {name: np.asarray(x).item() for name, x in used.items() if x is not None}
+
+
+def _rule(fitted: Any) -> str:
+    return str(getattr(fitted, "vote_", {}).get("rule", "knn"))
 
 
 def _proof(result: Any) -> dict[str, Any]:
     keys = "solver", "status", "objective", "lower_bound", "gap", "tol"
     return {key: getattr(result, key, None) for key in keys}
-
-
-def _errors(
-    model: Model | None, training: Training, data: Data, test: np.ndarray
-) -> dict[str, Any]:
-    """On the test rows, or without any, on each training row as the others vote."""
-    if model is None:
-        return dict.fromkeys(["evaluation", "error_before", "error_after"])
-    X, y = (data.X[test], data.y[test]) if test.any() else (None, training.y)
-    k = training.n_neighbors
-    before = knn_predict(training.X, training.y, X, n_neighbors=k)
-    after = model.vote(training.X, y, None, k) if X is None else model.predict(X)
-    return {
-        "evaluation": "leave-one-out" if X is None else "held-out",
-        "error_before": float(np.mean(before != y)),
-        "error_after": float(np.mean(after != y)),
-    }

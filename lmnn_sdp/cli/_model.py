@@ -9,22 +9,22 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.classify import knn_predict
+from lmnn_sdp._validation import check_integer
 from lmnn_sdp.io import storage
+from lmnn_sdp.io.tables.encoding import Encoding
 from lmnn_sdp.io.tables.libsvm import implied_first_indices
 from lmnn_sdp.io.tables.table import Schema
 from lmnn_sdp.result import Result
 
+from ._voters import Labelled, Voters
 
-@dataclass(frozen=True)
-class Training:
-    """The rows fitted on. `rows` are their indices in the file, whose hash is `digest`."""
 
-    X: Floats
-    y: np.ndarray
+@dataclass(frozen=True, kw_only=True)
+class Training(Labelled):
+    """The rows fitted on. `rows` are their indices among those read, whose hash is `digest`."""
+
     rows: Ints
     digest: str
-    n_neighbors: int
     seed: int
 
 
@@ -34,27 +34,50 @@ class Model:
 
     fitted: Any
     schema: Schema
+    encoding: Encoding
     training: Training | None
 
     @classmethod
     def load(cls, path: Path) -> Self:
         fitted, record = storage._read(path)
         if record is not None:
-            columns = record.pop("columns")
-            columns.setdefault("first_indices", implied_first_indices(columns["names"]))
-            return cls(fitted, Schema(**columns), Training(**record))
+            try:
+                return cls._from_record(fitted, record)
+            except (TypeError, ValueError, KeyError) as error:
+                raise ValueError(f"{path} is damaged: {error}.") from error
         if isinstance(fitted, Result):
             d = fitted.n_features if hasattr(fitted, "n_features") else fitted.L.shape[-1]
         else:
             d = fitted.n_features_in_
         names = list(getattr(fitted, "feature_names_in_", [])) or None
-        return cls(fitted, Schema(names, d, list(range(d)), None), None)
+        return cls(fitted, Schema(names, d, list(range(d)), None), Encoding([None] * d), None)
+
+    @classmethod
+    def _from_record(cls, fitted: Any, record: dict[str, Any]) -> Self:
+        columns = record.pop("columns")
+        columns.setdefault("first_indices", implied_first_indices(columns["names"]))
+        sources = columns["features"]
+        schema = Schema(**columns | {"features": list(dict.fromkeys(sources))})
+        encoding = Encoding(**record.pop("encoding", {"categories": [None] * len(sources)}))
+        if not (
+            len(encoding.categories) == len(schema.features)
+            and encoding.is_sound()
+            and np.array_equal(np.take(schema.features, encoding.sources), sources)
+        ):
+            raise ValueError("training.encoding does not fit the model's columns")
+        training = Training(**record)
+        check_integer("training.n_neighbors", training.n_neighbors, 1)
+        numbers = training.rows if training.numbers is None else np.asarray(training.numbers)
+        if numbers.shape != training.rows.shape or numbers.dtype.kind not in "iu":
+            raise ValueError("training.numbers does not fit the model's rows")
+        return cls(fitted, schema, encoding, training)
 
     def save(self, path: Path) -> None:
-        columns = asdict(self.schema)
-        if self.schema.first_indices == implied_first_indices(self.schema.names):
-            del columns["first_indices"]  # Release 0.1 cannot open a model that has this key.
-        record = {**vars(self.training), "columns": columns} if self.training else None
+        assert self.training is not None
+        sources = np.take(self.schema.features, self.encoding.sources).tolist()
+        record = {**vars(self.training), "columns": asdict(self.schema) | {"features": sources}}
+        if not self.encoding.changes_nothing:
+            record["encoding"] = asdict(self.encoding)
         storage._write(self.fitted, path, record)
 
     @property
@@ -94,15 +117,17 @@ class Model:
         if self.classifies:
             return self.fitted.predict(self._with_names(X))
         assert self.training is not None
-        return self.vote(self.training.X, self.training.y, X, self.training.n_neighbors)
+        return self.voters(self.training).predict(X)
 
-    def vote(self, X_train: Floats, y: np.ndarray, X: Floats | None, k: int) -> np.ndarray:
-        """The nearest training rows' vote on X, or on each other if X is None."""
+    def voters(self, rows: Labelled) -> Voters:
         if self.has_parts:
-            L, partition = self.result.L, self.result.partition
-            return knn_predict(X_train, y, X, n_neighbors=k, L=L, partition=partition)
-        Z = None if X is None else self.transform(X)
-        return knn_predict(self.transform(X_train), y, Z, n_neighbors=k)
+            return Voters(rows, L=self.result.L, partition=self.result.partition)
+        return Voters(rows, self.transform)
+
+    def probabilities(self, X: Floats) -> pd.DataFrame:
+        """A classifier's own, with a column for each class."""
+        shares = self.fitted.predict_proba(self._with_names(X))
+        return pd.DataFrame(shares, columns=self.fitted.classes_)
 
     def _with_names(self, X: Floats) -> Any:
         names = getattr(self.fitted, "feature_names_in_", None)

@@ -1,4 +1,4 @@
-"""Makes one call in a new Python process, which unlike a thread can be stopped at any moment.
+"""Runs a program or a Python call in a new process, which unlike a thread can always be stopped.
 
 `multiprocessing` would need a `__main__` guard in the user's script, and refuses to start from a
 daemonic worker. This file is also the child's script, so it imports nothing of the package.
@@ -13,12 +13,28 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 R = TypeVar("R")
 
 _PR_SET_PDEATHSIG = 1
+# A round of CSDP can take as little as 20 ms, and this is added to it.
+POLL_SECONDS = 0.001
+
+
+def run_until(command: Sequence[str], deadline: float, **options: Any) -> int:
+    """The exit status, or TimeoutError at `deadline`. The process does not outlive the call."""
+    child = subprocess.Popen(command, **options)
+    try:
+        while child.poll() is None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            time.sleep(POLL_SECONDS)
+        return child.returncode
+    finally:
+        child.kill()
+        child.wait()
 
 
 def call_in_child(function: Callable[[], R], deadline: float) -> R:
@@ -35,17 +51,8 @@ def call_in_child(function: Callable[[], R], deadline: float) -> R:
         exchange.seek(0)
         # -P keeps this folder off the path. In a session of its own, the child gets no Ctrl-C.
         command = [sys.executable, "-P", "-Wignore", __file__, str(os.getpid())]
-        child = subprocess.Popen(command, stdin=exchange, start_new_session=True)
-        try:
-            while child.poll() is None:
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-                time.sleep(0.01)
-        finally:
-            child.kill()
-            child.wait()
-        if child.returncode != 0:
-            raise ChildProcessError(f"its process ended with status {child.returncode}")
+        if status := run_until(command, deadline, stdin=exchange, start_new_session=True):
+            raise ChildProcessError(f"its process ended with status {status}")
         exchange.seek(0)
         answer, error = pickle.load(exchange)
     if error is not None:

@@ -7,35 +7,33 @@ import numpy as np
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.programs.charge import Charge
-from lmnn_sdp.programs.models import Metric, add_charge, hinge_model
+from lmnn_sdp.programs.models import Metric, add_charge, dual_model, hinge_model
 from lmnn_sdp.programs.penalized import Penalized
-from lmnn_sdp.programs.restriction import Restriction
+from lmnn_sdp.programs.restriction import Restriction, is_linear, typical_size
 from lmnn_sdp.result import Status
 
 from .conic_backend import solve_conic
-from .rounds import solve_in_rounds, too_wide
+from .outside import refusal, solve_outside  # noqa: F401
 from .start import Start
 
-# These solvers factor a restriction's dense columns as if they were sparse, which costs far more.
-MAX_WIDTH = 50
-# Triplets stated one by one in a first restriction, and the entries of the largest.
-TRIPLETS, MAX_ENTRIES = 2_000, 8_000_000
-
-
-def refusal(program: Penalized) -> str | None:
-    return too_wide(program, int(MAX_WIDTH / program.parts**0.25))
+# SCS pays for each digit, so it is asked for no more than this share of the gap that is left.
+SCS_GAP_SHARE = 0.01
 
 
 def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
-    solve = partial(_solve_restriction, monitor=monitor)
-    return solve_in_rounds(program, start.L, monitor, solve, TRIPLETS, MAX_ENTRIES)
+    return solve_outside(program, start, monitor, partial(_solve_restriction, monitor=monitor))
 
 
 def _solve_restriction(
     r: Restriction, guess: Floats, accuracy: float, monitor: Monitor
 ) -> tuple[Floats, Floats, Charge] | None:
-    # Whitened differences are tiny and M is large; conic solvers want both near 1.
-    size = max(np.trace(guess, axis1=1, axis2=2).mean() / guess.shape[-1], 1.0)
+    if monitor.solver == "scs":
+        accuracy = max(accuracy, SCS_GAP_SHARE * min(monitor.gap, 1))
+    if is_linear(r.charge) and len(r.caps):
+        problem, read = dual_model(r.linear_form(guess))
+        found = solve_conic(problem, monitor.solver, accuracy, monitor.time_left)
+        return (*read(), r.charge) if found else None
+    size = typical_size(guess)
     metrics = [Metric(guess.shape[-1], r.charge.diagonal) for _ in guess]
     V, parts = np.vstack([r.far, r.near]) * np.sqrt(size), np.append(r.far_parts, r.near_parts)
     near = len(r.far) + r.near_pairs

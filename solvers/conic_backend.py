@@ -32,6 +32,8 @@ SMALL_SIZE = 600_000
 ROW_SIZE = 30
 # Asked for more digits than this, SCS runs to its iteration limit.
 SCS_FINEST = 1e-9
+# CVXOPT gives nothing back if it misses an accuracy, as it does outside this range.
+CVXOPT_FINEST, CVXOPT_COARSEST = 1e-9, 1e-4
 
 
 def conic_solvers() -> list[str]:
@@ -51,13 +53,13 @@ def solve_conic(problem: "cp.Problem", solver: str, accuracy: float, time_left: 
     """Solve `problem` in place, and say whether its variables now hold values.
 
     The values may be rough or slightly infeasible: the caller scores them by its own proof.
-    SCS resumes from its last answer to the same `problem`. Solvers other than SCS and Clarabel run
-    with their default accuracy, and give nothing if the time runs out.
+    SCS resumes from its last answer to the same `problem`. Only it and Clarabel give anything
+    if the time runs out. Solvers other than those and CVXOPT run with their default accuracy.
     """
     from cvxpy.settings import SOLUTION_PRESENT
 
     deadline = time.monotonic() + time_left
-    stops_itself = solver in ("scs", "clarabel") or time_left == np.inf
+    stops_itself = solver in ("scs", "clarabel", "cvxopt") or time_left == np.inf
     solve = _solve if stops_itself and _size(problem) <= SMALL_SIZE else _solve_in_child
     solution = solve(problem, solver, accuracy, deadline)
     if solution is None or solution.status not in SOLUTION_PRESENT:
@@ -78,6 +80,11 @@ def _size(problem: "cp.Problem") -> float:
     rows = max((array.shape[0] for array in arrays), default=0)
     blocks = sum((v.size / 4) ** 2 for v in problem.variables() if v.ndim == 2)
     return sum(array.size for array in arrays) + ROW_SIZE * rows + blocks
+
+
+def _factorisation(problem: "cp.Problem") -> str:
+    """The supernodal codes that SCS and Clarabel prefer take twice as long on small problems."""
+    return "qdldl" if _size(problem) <= SMALL_SIZE else "auto"
 
 
 def _solve_in_child(problem: "cp.Problem", solver: str, accuracy: float, deadline: float) -> Any:
@@ -112,11 +119,21 @@ def _solve(problem: "cp.Problem", solver: str, accuracy: float, deadline: float)
     options = {"accept_unknown": True} if solver == "clarabel" else {}
     try:
         data, chain, inverse = problem.get_problem_data(solver.upper(), solver_opts=options)
+    except SolverError as error:
+        raise ValueError(
+            f"solver={solver!r} does not support this program: it lacks a cone. Use "
+            "solver='clarabel' or 'scs'."
+        ) from error
+    try:
         with single_threaded_blas():
             if solver == "clarabel":
-                answer = _run_clarabel(data, accuracy, deadline)
+                answer = _run_clarabel(problem, data, accuracy, deadline)
             elif solver == "scs":
                 answer = _run_scs(problem, data, accuracy, deadline)
+            elif solver == "cvxopt":
+                answer = _run_cvxopt(
+                    partial(chain.solve_via_data, problem, data), accuracy, deadline
+                )
             else:
                 answer = chain.solve_via_data(problem, data)
         return chain.invert(answer, inverse)
@@ -131,7 +148,8 @@ def _run_scs(problem: "cp.Problem", data: Any, accuracy: float, deadline: float)
     from cvxpy.settings import EXTRA_STATS
 
     arrays = {key: data[key] for key in ("P", "A", "b", "c") if key in data}
-    settings = dict.fromkeys(("eps_abs", "eps_rel"), max(accuracy, SCS_FINEST))
+    settings: dict[str, Any] = dict.fromkeys(("eps_abs", "eps_rel"), max(accuracy, SCS_FINEST))
+    settings["linear_solver"] = _factorisation(problem)
     cones = dims_to_solver_dict(data["dims"])
     solver = _interruptibly(lambda: scs.SCS(arrays, cones, verbose=False, **settings))
     if np.isfinite(deadline):  # its clock starts only now
@@ -143,7 +161,7 @@ def _run_scs(problem: "cp.Problem", data: Any, accuracy: float, deadline: float)
     return answer
 
 
-def _run_clarabel(data: Any, accuracy: float, deadline: float) -> Any:
+def _run_clarabel(problem: "cp.Problem", data: Any, accuracy: float, deadline: float) -> Any:
     """Clarabel never looks for signals; cvxpy offers no way to reach the callback that stops it."""
     import clarabel
     from cvxpy import SolverError
@@ -151,6 +169,7 @@ def _run_clarabel(data: Any, accuracy: float, deadline: float) -> Any:
 
     settings = clarabel.DefaultSettings()
     settings.verbose = False
+    settings.direct_solve_method = _factorisation(problem)
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
     size = len(data["c"])
     quadratic = sparse.triu(data.get("P", sparse.csc_array((size, size))), format="csc")
@@ -182,6 +201,26 @@ def _run_clarabel(data: Any, accuracy: float, deadline: float) -> Any:
     # cvxpy keeps the iterate only under a status that it knows.
     fields = {name: getattr(answer, name) for name in dir(answer) if not name.startswith("_")}
     return SimpleNamespace(**fields | {"status": "MaxTime"})
+
+
+def _run_cvxopt(solve: Callable[..., Any], accuracy: float, deadline: float) -> Any:
+    """CVXOPT has no clock. Its iterations are Python, and each asks for one factorisation."""
+    from cvxopt import misc, spmatrix
+    from cvxpy import SolverError
+
+    def factoriser(c: Any, G: Any, h: Any, dims: Any, A: Any, b: Any) -> Callable[[Any], Any]:
+        factor = misc.kkt_chol(G, dims, spmatrix([], [], [], (0, len(c))) if A is None else A)
+
+        def in_time(scaling: Any) -> Any:
+            if time.monotonic() > deadline:
+                raise SolverError("The time ran out.")
+            return factor(scaling)
+
+        return in_time
+
+    accuracy = min(max(accuracy, CVXOPT_FINEST), CVXOPT_COARSEST)
+    tolerances = {"abstol": accuracy, "reltol": accuracy, "feastol": max(accuracy, 1e-7)}
+    return solve(solver_opts={**tolerances, "kktsolver": factoriser, "refinement": 0})
 
 
 def _interruptibly(native_call: Callable[[], Any]) -> Any:

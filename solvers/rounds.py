@@ -6,6 +6,7 @@ for the whole program.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,27 @@ WIDEN = 0.4
 PATIENCE = 8
 # While the restriction is too coarse it grows by this factor a round.
 GROWTH = 2
+# A search between two metrics halves its step at most so often.
+HALVINGS = 7
+
+
+class Pace(NamedTuple):
+    """The trade between the number of rounds and the size of each.
+
+    A restriction has `per_unknown` single terms an unknown at least, and a group of each kind for
+    `per_group` of them. It grows by `growth`, except after a round that cut the gap to `gain` of
+    the last. The next one is chosen at the best point on the way to a round's answer, moved on by
+    `overshoot` of what is left (Franc & Sonnenburg, 2008): at 1, the answer itself.
+    """
+
+    per_unknown: float = 3
+    per_group: float = 100
+    growth: float = GROWTH
+    gain: float = 0.0
+    overshoot: float = 1.0
+
+
+FEW_ROUNDS = Pace()
 
 
 def joint_width(program: Penalized) -> int:
@@ -53,18 +75,20 @@ def solve_in_rounds(
     solve: RestrictedSolver,
     usual: int,
     entries: int,
+    pace: Pace = FEW_ROUNDS,
 ) -> Status | None:
-    """A first restriction states the `usual` number of terms singly, but at least 3 an unknown.
+    """A first restriction states the `usual` number of terms singly, or as `pace` asks if more.
 
     It grows until its terms times the unknowns of one metric reach `entries`.
     """
     columns = L.shape[2] if program.diagonal else L.shape[2] * (L.shape[2] + 1) // 2
-    capacity = max(usual, 3 * len(L) * columns) if program.all_pairs is None else np.inf
+    least = pace.per_unknown * len(L) * columns
+    capacity = max(usual, least) if program.all_pairs is None else np.inf
     limit = max(capacity, entries // max(columns, 100))
     best_L, best, accuracy, patience = L, np.inf, monitor.tol / 10, Patience(PATIENCE)
     pairs: WorkingSet | None = None
     weights: Floats = np.zeros(0)
-    charge = program.charge
+    charge, gap = program.charge, np.inf
     while True:
         also = weighted(pairs, weights)
         survey = program.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
@@ -77,13 +101,17 @@ def solve_in_rounds(
         if survey.crowded:
             if pairs is None:
                 return Status.MEMORY_BUDGET
-            L = _between(best_L, L)
+            L = _between(best_L, L, 0.5)
             continue
         if survey.objective < best:
             best_L, best = L, survey.objective
         weights = moved(survey.working_set, pairs, weights)
         pairs = survey.working_set
-        restriction = Restriction.choose(charge, pairs, [L, best_L], weights, capacity)
+        last_gap, gap = gap, monitor.objective - monitor.lower_bound
+        if last_gap < np.inf and gap >= pace.gain * last_gap:
+            capacity = min((GROWTH if patience.idle > 1 else pace.growth) * capacity, limit)
+        maps = [L, best_L]
+        restriction = Restriction.choose(charge, pairs, maps, weights, capacity, pace.per_group)
         answer = solve(restriction, best_L.swapaxes(1, 2) @ best_L, accuracy)
         if answer is None:
             return Status.STALLED
@@ -93,7 +121,9 @@ def solve_in_rounds(
         value = restriction.value(L)
         if value - bound > monitor.tol / 2 * max(value, 1):
             accuracy /= 10
-        capacity = min(GROWTH * capacity, limit)
+        if pace.overshoot < 1:
+            best_L, best = _best_between(program, monitor, best_L, best, L)
+            L = _between(best_L, L, pace.overshoot)
 
 
 def weighted(pairs: WorkingSet | None, weights: Floats) -> PairList | None:
@@ -106,9 +136,24 @@ def moved(new: WorkingSet, old: WorkingSet | None, weights: Floats) -> Floats:
     return np.zeros(new.shape) if old is None else new.carried(old, weights)
 
 
-def _between(A: Floats, B: Floats) -> Floats:
-    """A factor of the mean of two metrics."""
-    return stack_maps([psd_factor((a.T @ a + b.T @ b) / 2) for a, b in zip(A, B, strict=True)])
+def _best_between(
+    program: Penalized, monitor: Monitor, A: Floats, at_A: float, B: Floats
+) -> tuple[Floats, float]:
+    """Roughly the best metric from A to B, and its objective, which is convex on the way."""
+    last, found = np.inf, A
+    for halvings in range(HALVINGS + 1):
+        L = _between(A, B, 0.5**halvings) if halvings else B
+        objective = program.survey(L, seconds=monitor.search_seconds).objective
+        monitor.offer(L)
+        if objective > last:
+            break
+        last, found = objective, L
+    return (found, last) if last < at_A else (A, at_A)
+
+
+def _between(A: Floats, B: Floats, share: float) -> Floats:
+    """A factor of the metric that lies that `share` of the way from A's to B's."""
+    return stack_maps([psd_factor(M) for M in (1 - share) * A.mT @ A + share * B.mT @ B])
 
 
 def _low_rank_factor(restriction: Restriction, M: Floats, tol: float) -> Floats:

@@ -6,7 +6,6 @@ from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.result import Status
 
 from .conic_backend import solve_conic
-from .mmc_power import polish_bound
 
 # The accuracy asked of the solver, as shares of `tol`, in turn: its own measures are not our gap.
 ACCURACY_SHARES = (1e-1, 1e-2, 1e-3, 1e-5, 1e-7)
@@ -29,8 +28,6 @@ def solve(program: Any, start: Any, monitor: Monitor) -> Status | None:
             primal, dual = read()
             monitor.offer(primal)
             monitor.offer_dual(dual)
-            if program.name == "mmc":
-                polish_bound(program, monitor, dual)
         monitor.record()
         if accuracy == FINEST_ACCURACY:
             break

@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 from lmnn_sdp._atomic import atomic_path, check_writable
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.api._lmnn_inputs import Inputs
+from lmnn_sdp.solvers.sdpa_format import Entries, sdpa_text
 
 # Lines in a file, at about 35 bytes each: room for large problems against a disk filled by mistake.
 _MAX_ENTRIES = 50_000_000
@@ -95,26 +96,21 @@ def _lines(X: Floats, parts: Ints, P: Floats, mu: float, triplets: Ints) -> Iter
     rows, columns = np.triu_indices(d)
     # An entry above the diagonal stands for two entries of M.
     counts = np.where(rows == columns, 1.0, 2.0)
-    costs = (P[:, rows, columns] * counts).ravel().tolist()
-    margins, slacks = n_parts + 1, n_parts + 2
-    yield f'"LMNN: {len(X)} rows, {d} features, {m} triplets\n{len(costs) + m}\n{slacks}\n'
-    yield " ".join(map(str, [d] * n_parts + [-m, -m])) + "\n"
-    yield " ".join(map(repr, costs + [mu] * m)) + "\n"
-    yield from (f"0 {margins} {t} {t} 1\n" for t in range(1, m + 1))
-
+    costs = (P[:, rows, columns] * counts).ravel()
+    margins, slacks, t = n_parts + 1, n_parts + 2, np.arange(1, m + 1)
     i, j, l = triplets.T
     near, far = (X[i] - X[j]).T.copy(), (X[i] - X[l]).T.copy()
-    for v, (part, (a, b, count)) in enumerate(
-        product(range(n_parts), zip(rows, columns, counts, strict=True)), 1
-    ):
-        yield f"{v} {part + 1} {a + 1} {b + 1} 1\n"
-        pushed, pulled = (
-            far[a] * far[b] * (parts[l] == part),
-            near[a] * near[b] * (parts[j] == part),
-        )
-        leads = count * (pushed - pulled)
-        held = np.flatnonzero(leads)
-        for t, lead in zip((held + 1).tolist(), leads[held].tolist(), strict=True):
-            yield f"{v} {margins} {t} {t} {lead!r}\n"
-    for t in range(1, m + 1):
-        yield f"{len(costs) + t} {margins} {t} {t} 1\n{len(costs) + t} {slacks} {t} {t} 1\n"
+
+    def entries() -> Iterator[Entries]:
+        yield Entries(0, margins, t, t, 1)
+        unknowns = product(range(n_parts), zip(rows, columns, counts, strict=True))
+        for v, (part, (a, b, count)) in enumerate(unknowns, 1):
+            pushed = far[a] * far[b] * (parts[l] == part)
+            pulled = near[a] * near[b] * (parts[j] == part)
+            yield Entries(v, part + 1, a + 1, b + 1, 1)
+            yield Entries(v, margins, t, t, count * (pushed - pulled))
+        each = t[:, None]
+        yield Entries(len(costs) + each, [margins, slacks], each, each, 1)
+
+    comment = f"LMNN: {len(X)} rows, {d} features, {m} triplets"
+    return sdpa_text(comment, [d] * n_parts + [-m, -m], np.append(costs, [mu] * m), entries())

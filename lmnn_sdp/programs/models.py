@@ -17,6 +17,7 @@ from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.geometry.linalg import Svec
 
 from .charge import Charge
+from .restriction import LinearForm
 
 
 @dataclass
@@ -87,6 +88,28 @@ def hinge_model(
     xi = cp.Variable(len(caps), nonneg=True)
     margins = leads >= 1 - xi
     return Model([metric.M for metric in metrics], caps @ xi, [*constraints, margins], margins)
+
+
+def dual_model(form: LinearForm) -> tuple[cp.Problem, Callable[[], tuple[Floats, Floats]]]:
+    """Maximise sum(a) over 0 <= a <= caps, with costs - A'a in the cone.
+
+    Returns the problem, and a function that gives M and the weights once it is solved.
+    """
+    a, svec, width = cp.Variable(len(form.caps)), form.svec, form.svec.width
+    diagonal = len(svec.scale) == width
+    cones: list[Any] = [form.A.T @ a <= form.costs]
+    if not diagonal:
+        A = svec.unpack(form.A).reshape(len(form.A), -1, width**2)
+        cones = [
+            P - cp.reshape(A[:, part].T @ a, P.shape, order="C") >> 0
+            for part, P in enumerate(svec.unpack(form.costs))
+        ]
+
+    def read() -> tuple[Floats, Floats]:
+        found = np.array([cone.dual_value for cone in cones])
+        return form.metric(found if diagonal else svec.pack(found)), form.weights(np.array(a.value))
+
+    return cp.Problem(cp.Maximize(cp.sum(a)), [*cones, a >= 0, a <= form.caps]), read
 
 
 def comparison_model(

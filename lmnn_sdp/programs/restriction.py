@@ -6,17 +6,48 @@ Each A_t is either one term's, or the mean over a group, whose cap is the sum of
 """
 
 from dataclasses import dataclass
+from itertools import pairwise, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp.geometry.linalg import squared_norms
+from lmnn_sdp.geometry.linalg import Svec, squared_norms
 from lmnn_sdp.losses.working_set import WorkingSet
+from lmnn_sdp.penalties.trace import Trace
 
 from .charge import Charge
 
-# One group for this many single triplets: more groups bend with the loss, and cost as rows do.
-SINGLES_PER_GROUP = 100
+# Groups are summed in batches of about this many triplets: fewer calls against more memory.
+BATCH = 100_000
+
+
+def is_linear(charge: Charge) -> bool:
+    return isinstance(charge.penalty, Trace)
+
+
+def typical_size(guess: Floats) -> float:
+    """Whitened differences are tiny and M is large; outside solvers want both near 1."""
+    return max(float(np.trace(guess, axis1=1, axis2=2).mean()) / guess.shape[-1], 1.0)
+
+
+class LinearForm(NamedTuple):
+    """A restriction with a linear charge: minimise costs . x + caps . max(0, 1 - A x).
+
+    x is M / `size`, packed.
+    """
+
+    A: Floats
+    costs: Floats
+    caps: Floats
+    svec: Svec
+    size: float
+
+    def metric(self, x: Floats) -> Floats:
+        return self.size * self.svec.unpack(x)
+
+    def weights(self, found: Floats) -> Floats:
+        return np.clip(found, 0, self.caps)
 
 
 @dataclass(frozen=True)
@@ -51,10 +82,12 @@ class Restriction:
         maps: list[Floats],
         weights: Floats,
         capacity: float,
+        per_group: float = 100,
     ) -> "Restriction":
         """State singly the triplets nearest their margin under any of `maps`.
 
-        Of the others, fold those that are active under the first map or bear `weights`.
+        Of the others, fold those that are active under the first map or bear `weights`. There is a
+        group of each kind for `per_group` singles: more bend with the loss, and cost as rows do.
         """
         valid = pairs.valid.take(pairs.anchors, axis=0).ravel()
         share = (weights / pairs.limits).ravel()
@@ -76,7 +109,7 @@ class Restriction:
         folded = ~single & (signs[0] | (level > 0))
         kinds = [np.flatnonzero(folded & (level == 0)), *_split(folded & (level == 1), signs[0])]
         kinds += _split(folded & (level == 2), signs[0])
-        count = min(capacity, len(valid)) // SINGLES_PER_GROUP + 1
+        count = min(capacity, len(valid)) // per_group + 1
         groups = [
             group
             for kind in kinds
@@ -90,32 +123,52 @@ class Restriction:
         cls, charge: Charge, pairs: WorkingSet, singles: Ints, groups: list[Ints]
     ) -> "Restriction":
         points, k = pairs.points, pairs.shape[1]
-        X = points.X[:, : points.width]
+        X, n_parts = points.X[:, : points.width], len(points.blocks)
 
-        def ends(triplets: Ints) -> list[tuple[Floats, Ints, Ints]]:
-            """For far and near pairs: distinct differences, their parts, and each triplet's."""
+        def ends(triplets: Ints) -> list[tuple[Ints, Any]]:
+            """For far and near pairs: each triplet's number for its pair, and all pairs' rows."""
             pair, slot = np.divmod(triplets, k)
-            keyed = (pair, pairs.far), (pairs.anchors[pair] * k + slot, pairs.near.reshape(2, -1))
-            found: list[tuple[Floats, Ints, Ints]] = []
-            for keys, (a, b) in keyed:
-                distinct, index = np.unique(keys, return_inverse=True)
-                found.append((X[a[distinct]] - X[b[distinct]], points.part_of(b[distinct]), index))
-            return found
+            return [(pair, pairs.far), (pairs.anchors[pair] * k + slot, pairs.near.reshape(2, -1))]
 
-        means = np.zeros((len(groups), len(points.blocks), points.width, points.width))
-        caps = [pairs.caps[pairs.anchors[terms // k]] for terms in (singles, *groups)]
-        shares = [own / own.sum() for own in caps[1:]]
-        for mean, group, share in zip(means, groups, shares, strict=True):
-            for sign, (V, parts, index) in zip((1, -1), ends(group), strict=True):
-                weighted = V * (sign * np.bincount(index, share))[:, None]
-                for part in np.unique(parts):
-                    mean[part] += weighted[parts == part].T @ V[parts == part]
-        (far, far_parts, far_pairs), (near, near_parts, near_pairs) = ends(singles)
+        def distinct(keys: Ints, rows: Ints) -> tuple[Floats, Ints, Ints]:
+            used, index = np.unique(keys, return_inverse=True)
+            a, b = rows[0][used], rows[1][used]
+            return X[a] - X[b], points.part_of(b), index
+
         members, edges = np.concatenate([singles[:0], *groups]), np.cumsum([0, *map(len, groups)])
+        owners = np.repeat(np.arange(len(groups)), np.diff(edges))
+        shares = pairs.caps[pairs.anchors[members // k]].astype(np.float64)
+        totals = np.bincount(owners, shares, len(groups))
+        shares /= totals[owners]
+        means = np.zeros((len(groups) * n_parts, points.width, points.width))
+        for first in range(0, len(members), BATCH):
+            batch = slice(first, first + BATCH)
+            for sign, (keys, (a, b)) in zip((1, -1), ends(members[batch]), strict=True):
+                blocks = owners[batch] * n_parts + points.part_of(b[keys])
+                used, index = np.unique(blocks * len(a) + keys, return_inverse=True)
+                blocks, keys = np.divmod(used, len(a))
+                V = X[a[keys]] - X[b[keys]]
+                weighted = V * (sign * np.bincount(index, shares[batch]))[:, None]
+                for start, stop in pairwise([0, *np.flatnonzero(np.diff(blocks)) + 1, len(V)]):
+                    means[blocks[start]] += weighted[start:stop].T @ V[start:stop]
+        (far, far_parts, far_pairs), (near, near_parts, near_pairs) = starmap(
+            distinct, ends(singles)
+        )
         return cls(
-            *(charge, pairs.shape, singles, far_pairs, near_pairs, far, near),
-            *(far_parts, near_parts, members, edges, np.concatenate([[], *shares])),
-            *(np.append(caps[0], [own.sum() for own in caps[1:]]), means),
+            charge=charge,
+            shape=pairs.shape,
+            singles=singles,
+            far_pairs=far_pairs,
+            near_pairs=near_pairs,
+            far=far,
+            near=near,
+            far_parts=far_parts,
+            near_parts=near_parts,
+            members=members,
+            edges=edges,
+            shares=shares,
+            caps=np.append(pairs.caps[pairs.anchors[singles // k]], totals),
+            groups=means.reshape(len(groups), n_parts, points.width, points.width),
         )
 
     def value(self, L: Floats) -> float:
@@ -128,6 +181,21 @@ class Restriction:
             np.tensordot(self.groups, L.swapaxes(1, 2) @ L, 3),
         )
         return float(self.charge.value(L) + self.caps @ np.maximum(1 - leads, 0))
+
+    def packed(self, svec: Svec) -> Floats:
+        """Row t is A_t, with the parts' blocks packed and joined end to end."""
+        m, parts = len(self.singles), self.groups.shape[1]
+        A = np.zeros((len(self.caps), parts, len(svec.scale)))
+        far, near = svec.outer(self.far)[self.far_pairs], svec.outer(self.near)[self.near_pairs]
+        A[np.arange(m), self.far_parts[self.far_pairs]] = far
+        A[np.arange(m), self.near_parts[self.near_pairs]] -= near
+        A[m:] = svec.pack(self.groups)
+        return A.reshape(len(A), parts * len(svec.scale))
+
+    def linear_form(self, guess: Floats) -> LinearForm:
+        svec, size = Svec(guess.shape[-1], self.charge.diagonal), typical_size(guess)
+        costs = svec.pack(np.broadcast_to(self.charge.slope(guess), guess.shape)).ravel()
+        return LinearForm(size * self.packed(svec), size * costs, self.caps, svec, size)
 
     def unfold(self, weights: Floats) -> Floats:
         """Weights on the rows of the restriction, as weights on the working set."""

@@ -5,15 +5,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._compare import compare_solvers, read_runs
-    from ._plots import plot_gaps, plot_scaling
+    from ._measures import median_times, summarize
+    from ._plots import plot_gaps, plot_profile, plot_scaling
 
-__all__ = ["compare_solvers", "plot_gaps", "plot_scaling", "read_runs"]
+_HOMES = {
+    "compare_solvers": "._compare",
+    "read_runs": "._compare",
+    "median_times": "._measures",
+    "summarize": "._measures",
+    "plot_gaps": "._plots",
+    "plot_profile": "._plots",
+    "plot_scaling": "._plots",
+}
+__all__ = [
+    "compare_solvers",
+    "median_times",
+    "plot_gaps",
+    "plot_profile",
+    "plot_scaling",
+    "read_runs",
+    "summarize",
+]
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on use: each timed process imports this package, and pandas and matplotlib would
     # count toward its memory.
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "._plots" if name.startswith("plot_") else "._compare"
-    return getattr(import_module(home, __name__), name)
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -3,34 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from lmnn_sdp.core.registry import PROGRAMS
 
-from ..._validation import check_classes, check_features, check_integer, check_real
-from ._data import Data, gaussian_classes, named_data
-from ._entrants import FULL, Entrant, entrant
-from ._peers import PEERS
-from ._programs import Problem, default_settings, default_solvers
+from ..._validation import check_integer, check_real
+from ._data import Data, gaussian_classes
+from ._entrants import Entrant, Solver, choose_entrants, default_solvers, every_solver
+from ._library import Sources, find_tier, library_set, whole_sets
+from ._process import FAILED
+from ._programs import Problem, check_names, default_settings
 from ._report import as_frame
-from ._runner import RAN_OUT, Runner, default_threads
+from ._runner import RAN_OUT, SKIPPED, Runner, default_threads
 from ._store import FILE, Row
 
 ROWS = (200, 2000, 20000)
 FEATURES = (8, 24, 64)
 
-Solver = str | Callable[..., Any]
-
 
 def compare_solvers(
-    data: str | tuple[ArrayLike, ArrayLike] | None = None,
+    data: Sources | None = None,
     *,
+    tier: str | None = None,
     programs: Sequence[str] | None = None,
     solvers: Sequence[Solver] | None = None,
     add: Sequence[Solver] = (),
@@ -40,6 +38,8 @@ def compare_solvers(
     tol: float = 1e-3,
     time_limit: float = 30.0,
     memory_limit: float = 4.0,
+    repeats: int = 1,
+    orders: int | None = None,
     jobs: int = 1,
     folder: str | os.PathLike[str] | None = None,
     redo: bool | Collection[str] = False,
@@ -50,10 +50,14 @@ def compare_solvers(
 
     Parameters
     ----------
-    data : (X, y) or the name of one of the paper's data sets, optional
-        By default, ten overlapping Gaussian classes.
-    programs : sequence of {"lmnn", "multi-metric", "kernel", "mmc", "pola"}, optional
-        By default all five; or "lmnn" alone if a function or a peer takes part.
+    data : (X, y), a name, a list of names, or a dict of names to (X, y), optional
+        A name is that of one of the paper's data sets or of the library's. By default, and with
+        no `tier`, ten overlapping Gaussian classes.
+    tier : {"small", "medium", "large"}, optional
+        Run the library's instances of that size, and `data` cut down to it. The default solvers
+        are then all that are installed.
+    programs : sequence of str, optional
+        Such as "lmnn" or "mmc". By default all; or "lmnn" alone if a function or a peer takes part.
     solvers, add : sequence of str or callable, optional
         The solvers to run in place of each program's own, and beside them: a solver's or a peer's
         name, a function, or ``"FILE.py:FUNCTION"``. A function is called as
@@ -65,6 +69,10 @@ def compare_solvers(
         Settings of the programs, such as ``{"mu": 0.7}``.
     tol, time_limit, memory_limit : float
         The gap to reach, and each run's seconds and gigabytes.
+    repeats : int
+        Times to make each run. One that fails or runs out the first time is not repeated.
+    orders : int, optional
+        Run each of `data` with its rows in this many shuffled orders, in place of their own.
     jobs : int
         Runs at once. They divide the cores between them.
     folder : path, optional
@@ -91,26 +99,36 @@ def compare_solvers(
     tol = check_real("tol", tol, 0, ends="()")
     time_limit = check_real("time_limit", time_limit, 0, ends="()")
     jobs = check_integer("jobs", jobs, 1)
-    entrants = _entrants(programs, solvers, add)
+    repeats = check_integer("repeats", repeats, 1)
+    entrants = choose_entrants(programs, solvers, add, every_solver if tier else default_solvers)
     settings = dict(settings or {})
     check_names("setting", settings, {key: 0 for p in entrants for key in default_settings(p)})
-    sized = _sized(data, name, rows, features)
-    problems = {program: [Problem(program, d, settings) for d in sized] for program in entrants}
+    whole = [] if data is None else whole_sets(data, name)
+    if orders is not None and not whole:
+        raise ValueError("orders shuffles the rows of data, so give some.")
+    if orders is not None:
+        seeds = range(check_integer("orders", orders, 1))
+        whole = [one.shuffled(seed) for one in whole for seed in seeds]
+    if tier is None:
+        ladders = [_sized(one, rows, features) for one in whole] or [_sized(None, rows, features)]
+        planned = [(program, ladder) for program in entrants for ladder in ladders]
+    elif rows or features:
+        raise ValueError("A tier has fixed sizes: give either it, or rows and features.")
+    else:
+        planned = [(program, [one]) for program, one in _instances(tier, entrants, whole)]
+    problems = [[Problem(program, one, settings) for one in ladder] for program, ladder in planned]
 
     path = None if folder is None else Path(folder, "solvers.jsonl")
     runner = Runner(path, memory_limit, max(1, default_threads() // jobs), redo, progress)
-    with ThreadPoolExecutor(jobs) as pool:
-        try:
-            ladders = [
-                pool.submit(list, _climb(runner, problems[program], one, tol, time_limit))
-                for program in entrants
-                for one in entrants[program]
-            ]
-            done: list[Row] = [row for ladder in ladders for row in ladder.result()]
-        finally:
-            runner.stop.set()
-            pool.shutdown(cancel_futures=True)
-    return as_frame(sorted(done, key=lambda row: (list(PROGRAMS).index(row.program), row.d, row.n)))
+    climbs = (
+        _climb(runner, ladder, one, tol, time_limit, repeats)
+        for ladder in problems
+        for one in entrants[ladder[0].program]
+    )
+    done = runner.run_all(climbs, jobs)
+    places = {name: place for place, name in enumerate(dict.fromkeys(row.data for row in done))}
+    done.sort(key=lambda row: (list(PROGRAMS).index(row.program), places[row.data], row.d, row.n))
+    return as_frame(done)
 
 
 def read_runs(folder: str | os.PathLike[str]) -> pd.DataFrame:
@@ -118,71 +136,38 @@ def read_runs(folder: str | os.PathLike[str]) -> pd.DataFrame:
     return as_frame(FILE.read(Path(folder, "solvers.jsonl")).values())
 
 
-def check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise ValueError(f"Unknown {kind} {name!r}: choose from {', '.join(known)}.")
-
-
 def _climb(
-    runner: Runner, problems: list[Problem], one: Entrant, tol: float, time_limit: float
+    runner: Runner, ladder: list[Problem], one: Entrant, tol: float, seconds: float, repeats: int
 ) -> Iterator[Row]:
     """One solver's runs from small to large, leaving out those larger than one it ran out on."""
     ran_out: list[Row] = []
-    for problem in problems:
+    for problem in ladder:
         n, d = problem.data.X.shape
         reasons = (f"ran out at {row.n} x {row.d}" for row in ran_out if row.n <= n and row.d <= d)
-        row = runner.run(problem, one, tol, time_limit, skip=next(reasons, ""))
+        yield (row := runner.run(problem, one, tol, seconds, skip=next(reasons, "")))
         if row.status in RAN_OUT:
             ran_out.append(row)
-        yield row
+        elif row.status not in (FAILED, SKIPPED):
+            yield from (runner.run(problem, one, tol, seconds, repeat=k) for k in range(1, repeats))
 
 
-def _entrants(
-    programs: Sequence[str] | None, solvers: Sequence[Solver] | None, add: Sequence[Solver]
-) -> dict[str, list[Entrant]]:
-    """Each program's entrants; a named solver enters only the programs that have it."""
-    from ...solvers.conic_backend import conic_solvers
-
-    given, added = (list(map(entrant, group)) for group in (solvers or (), add))
-    if programs is None:
-        programs = list(PROGRAMS) if all(one.own for one in given + added) else ["lmnn"]
-    check_names("program", programs, PROGRAMS)
-    general = ["auto", *conic_solvers()]
-
-    def enters(one: Entrant, program: str) -> bool:
-        if one.own:
-            return one.name.removesuffix(FULL) in (*default_solvers(program), *general)
-        return program == "lmnn" or one.name not in PEERS
-
-    chosen = {}
-    for program in programs:
-        usual = list(map(entrant, default_solvers(program))) if solvers is None else given
-        group = {(one.name, one.method): one for one in usual + added if enters(one, program)}
-        if len(group) > len({name for name, _ in group}):
-            raise ValueError("Two solvers have the same name: rename one of the functions.")
-        chosen[program] = list(group.values())
-    own = [name for program in programs for name in default_solvers(program)]
-    known = dict.fromkeys([*own, *general, *(PEERS if "lmnn" in programs else ())])
-    unused = (one.name for one in given + added if not any(enters(one, p) for p in programs))
-    check_names("solver", unused, known)
-    return {program: group for program, group in chosen.items() if group}
+def _instances(name: str, programs: Collection[str], tables: list[Data]) -> list[tuple[str, Data]]:
+    """Each program with the tier's own sets for it, then with the tables."""
+    tier = find_tier(name)
+    wanted = dict.fromkeys(one for program in programs for one in tier.sets(program))
+    own, cut = {one: library_set(one) for one in wanted}, list(map(tier.cut, tables))
+    return [(p, one) for p in programs for one in (*(own[key] for key in tier.sets(p)), *cut)]
 
 
 def _sized(
-    data: Any, name: str, rows: Sequence[int] | None, features: Sequence[int] | None
+    whole: Data | None, rows: Sequence[int] | None, features: Sequence[int] | None
 ) -> list[Data]:
     """The data at each size, with no size after a larger one."""
     make: Callable[[int, int], Data]
     default: tuple[Sequence[int], Sequence[int]]
-    if data is None:
+    if whole is None:
         make, default = gaussian_classes, (ROWS, FEATURES)
     else:
-        if isinstance(data, str):
-            whole = named_data(data)
-        else:
-            X = check_features(data[0])
-            whole = Data(name, X, check_classes(data[1], len(X))[1])
         make, default = whole.resized, ((len(whole.X),), (whole.X.shape[1],))
     rows, features = rows or default[0], features or default[1]
     sizes = {(n, min(features)) for n in rows} | {(min(rows), d) for d in features}

@@ -47,6 +47,10 @@ class Data:
             X = PCA(d, random_state=0).fit(self.X).transform(X)
         return Data(self.name, X, np.unique(self.y[rows], return_inverse=True)[1])
 
+    def shuffled(self, seed: int) -> "Data":
+        order = np.random.default_rng(seed).permutation(len(self.X))
+        return Data(f"{self.name} #{seed}", self.X[order], self.y[order])
+
 
 def gaussian_classes(n: int, d: int, classes: int = 10, seed: int = 0) -> Data:
     """Equal, overlapping classes with unit noise; the means depend on `seed` but not on `n`."""

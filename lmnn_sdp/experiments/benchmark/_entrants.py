@@ -1,23 +1,29 @@
 """Whatever can be timed on a problem: our solvers, the peers, a user's function, the sweep."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import joblib
 
+from ...core.registry import PROGRAMS
+from ...solvers.external_programs import EXTERNAL
 from . import _peers
 from ._process import Job
-from ._programs import Problem, solver_function, warm_up
+from ._programs import Problem, check_names, solver_function, stated_programs, warm_up
 from ._sweep import fastest_sweep
 
 SWEEP = "sweep"
 # After a solver's name, this asks for every constraint at once, with no working set.
 FULL = ":full"
+
+Solver = str | Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,70 @@ class Entrant:
     own: bool = False
 
 
-def entrant(solver: str | Callable[..., Any]) -> Entrant:
+def missing(solver: str) -> str | None:
+    """How to install an optional solver that is absent."""
+    if solver == "cvxopt" and find_spec("cvxopt") is None:
+        return "CVXOPT is not installed: pip install cvxopt"
+    return EXTERNAL[solver].missing() if solver in EXTERNAL else None
+
+
+def default_solvers(program: str) -> list[str]:
+    entry = PROGRAMS[program]
+    conic = ("scs", "clarabel") if entry.conic else ()
+    return [name for name in (*entry.solvers, *conic) if name != "auto"]
+
+
+def outside_solvers(program: str) -> list[str]:
+    """Installed or not. One may yet refuse the program as it is stated."""
+    from ...solvers.conic_backend import conic_solvers
+
+    entry = PROGRAMS[program]
+    if not entry.conic:
+        return []
+    external = EXTERNAL if entry.conic == "conic" else ()
+    return list(dict.fromkeys(["scs", "clarabel", *external, "cvxopt", *conic_solvers()]))
+
+
+def every_solver(program: str) -> list[str]:
+    """All that are installed. A program's first goes by the name "auto"."""
+    outside = [name for name in outside_solvers(program) if not missing(name)]
+    return ["auto", *list(PROGRAMS[program].solvers)[1:], *outside]
+
+
+def choose_entrants(
+    programs: Sequence[str] | None,
+    solvers: Sequence[Solver] | None,
+    add: Sequence[Solver] = (),
+    usual: Callable[[str], list[str]] = default_solvers,
+) -> dict[str, list[Entrant]]:
+    """Each program's entrants; a named solver enters only the programs that have it."""
+    given, added = (list(map(entrant, group)) for group in (solvers or (), add))
+    if programs is None and not all(one.own for one in given + added):
+        programs = ["lmnn"]
+    offered = {
+        program: ["auto", *PROGRAMS[program].solvers, *outside_solvers(program)]
+        for program in stated_programs(programs)
+    }
+
+    def enters(one: Entrant, program: str) -> bool:
+        if one.own:
+            return one.name.removesuffix(FULL) in offered[program]
+        return program == "lmnn" or one.name not in _peers.PEERS
+
+    chosen = {}
+    for program in offered:
+        first = list(map(entrant, usual(program))) if solvers is None else given
+        group = {(one.name, one.method): one for one in first + added if enters(one, program)}
+        if len(group) > len({name for name, _ in group}):
+            raise ValueError("Two solvers have the same name: rename one of the functions.")
+        chosen[program] = list(group.values())
+    known = dict.fromkeys(chain(*offered.values(), _peers.PEERS if "lmnn" in offered else ()))
+    unused = (one.name for one in given + added if not any(enters(one, p) for p in offered))
+    check_names("solver", unused, known)
+    return {program: group for program, group in chosen.items() if group}
+
+
+def entrant(solver: Solver) -> Entrant:
     """The entrant for a function, for ``FILE.py:FUNCTION``, or for a solver's or a peer's name."""
     if callable(solver):
         return _function(solver)
@@ -73,12 +142,14 @@ def _user_job(solver: Any, problem: Problem, tol: float, seconds: float, threads
 
 def _own_job(name: str, problem: Problem, tol: float, seconds: float, threads: int) -> Job:
     options: dict[str, Any] = {"solver": name.removesuffix(FULL)}
+    if reason := missing(options["solver"]):
+        raise FileNotFoundError(reason)
     if name.endswith(FULL):
         options["working_set"] = False
     data, program = problem.data, problem.program
     settings = {**problem.settings, **options, "tol": tol, "max_time": seconds}
     prepare = partial(warm_up, program, options, *data.X.shape)
-    return Job(solver_function(program), data.X, problem.y, settings, warm_ups=[prepare])
+    return Job(solver_function(program), problem.X, problem.y, settings, warm_ups=[prepare])
 
 
 def _peer_job(peer: _peers.Peer, problem: Problem, tol: float, seconds: float, threads: int) -> Job:

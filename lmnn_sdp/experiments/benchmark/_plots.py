@@ -1,5 +1,6 @@
-"""Pictures of a solver comparison: one panel for each program and data set."""
+"""Pictures of a solver comparison."""
 
+import textwrap
 from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
@@ -11,25 +12,34 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from lmnn_sdp.core.registry import PROGRAMS
 
 from ..._atomic import atomic_path
 from ..paper._style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, STYLE, canvas
+from ._measures import INSTANCE, median_times, time_ratios
 from ._runner import RAN_OUT
 
 # A solver looks the same in every picture, and differs from the rest in shape as well as colour.
 _LOOKS = {
-    "alm": (BLUE, "o"),
+    "auto": ("black", "o"),
+    "alm": (BLUE, "p"),
     "interior-point": (GREEN, "D"),
     "subgradient": (ORANGE, "s"),
     "scs": (PURPLE, "^"),
     "clarabel": (RED, "v"),
+    "csdp": (SKY, "<"),
+    "sdpa": ("olive", ">"),
+    "cvxopt": (GREY, "X"),
 }
-_OTHER_LOOKS = ((SKY, "P"), ("black", "h"), (GREY, "<"), (SKY, ">"), ("black", "p"), (GREY, "*"))
+_OTHER_LOOKS = (("navy", "P"), ("sienna", "h"), ("teal", "*"), ("indigo", "d"), ("gold", "8"))
 _MEASURES = {"time": ("time", "seconds"), "memory": ("memory_mb", "peak memory, MB")}
-_PANEL_INCHES = 2.7
+_PANEL_INCHES, _PANELS_ACROSS = 2.7, 5
+# Longer names are broken, so that they fit a panel.
+_LINE_LETTERS = 30
+# Programs with fewer instances than this share one profile.
+_PROFILE_INSTANCES = 5
 # A gap of 0 has no place on a log axis; it is drawn this far below the tolerance.
 _FLOOR_RATIO = 1e-2
 
@@ -41,7 +51,7 @@ def plot_gaps(runs: pd.DataFrame) -> Figure:
     """
     panels, looks = _panels(runs), _looks(runs)
     with rc_context(STYLE):
-        figure, (axes,) = _canvas("Proved gap against time", 1, len(panels))
+        figure, axes = _grid("Proved gap against time", len(panels), "relative gap")
         for ax, (title, panel) in zip(axes, panels, strict=True):
             answered = panel["history"].map(len).gt(0).groupby([panel["n"], panel["d"]]).sum()
             n, d = answered.iloc[::-1].idxmax()
@@ -52,8 +62,47 @@ def plot_gaps(runs: pd.DataFrame) -> Figure:
             ax.set(title=f"{title}\nn = {n:,}, d = {d}", xlabel="seconds")
             ax.set(xscale="log", yscale="log")
             ax.xaxis.set_minor_locator(NullLocator())
-        axes[0].set_ylabel("relative gap")
         _legend(figure, looks, Line2D([], [], color=GREY, linestyle=":", label="tolerance"))
+    return figure
+
+
+def plot_profile(runs: pd.DataFrame) -> Figure:
+    """The Dolan–Moré profile: the share of its instances that each solver solves within a factor
+    of the fastest solver's time.
+
+    Each program has a panel, but those with fewer than five instances share one.
+    """
+    medians = median_times(runs)
+    if medians.empty:
+        raise ValueError("There are no runs to draw.")
+    medians["ratio"], looks = time_ratios(medians), _looks(medians)
+    counts = medians.drop_duplicates(INSTANCE)["program"].value_counts()
+    few = counts.index[counts < _PROFILE_INSTANCES]
+    pooled = medians["program"].isin(few) & (len(few) > 1)
+    panels = medians.groupby(medians["program"].mask(pooled, f"{len(few)} programs"), sort=False)
+    with rc_context(STYLE):
+        figure, axes = _grid("Performance profile", len(panels), "share solved", inches=4.2)
+        for ax, (title, panel) in zip(axes, panels, strict=True):
+            end = 2 * max([1.0, *panel["ratio"][panel["ratio"] < np.inf]])
+            for solver, ratios in panel.groupby("solver")["ratio"]:
+                steps = np.array([1, *np.sort(ratios[ratios < np.inf]), end])
+                shares = (ratios.to_numpy() <= steps[:, None]).mean(axis=1)
+                colour, marker = looks[solver]
+                ax.step(
+                    steps,
+                    shares,
+                    where="post",
+                    color=colour,
+                    marker=marker,
+                    markevery=0.2,
+                    label=solver,
+                )
+            count = len(panel.drop_duplicates(INSTANCE))
+            ax.set(title=f"{title}, {count} instance{'s' * (count > 1)}", xscale="log")
+            ax.set(xlabel="time over the fastest solver's", xlim=(1, end), ylim=(-0.03, 1.03))
+            ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            ax.tick_params(which="minor", labelbottom=False)
+        _legend(figure, looks)
     return figure
 
 
@@ -61,26 +110,18 @@ def plot_scaling(runs: pd.DataFrame, measure: str = "time") -> Figure:
     """`measure`, "time" or "memory", against n and against d.
 
     A hollow marker is a run that ended short of a proved optimum. A cross marks one that ran out.
+    Data sets that were each run at one size share a panel, with no lines.
     """
     if measure not in _MEASURES:
         raise ValueError(f"measure must be 'time' or 'memory', not {measure!r}.")
     column, label = _MEASURES[measure]
-    panels, looks = _panels(runs), _looks(runs)
+    panels, looks = _panels(runs, pool=True), _looks(runs)
     with rc_context(STYLE):
         figure, axes = _canvas(f"{measure.capitalize()} against n and d", 2, len(panels))
         for row, (varied, held) in zip(axes, (("n", "d"), ("d", "n")), strict=True):
             for ax, (title, panel) in zip(row, panels, strict=True):
-                fixed = panel.groupby(held)[varied].nunique().idxmax()
-                series = panel[panel[held] == fixed].sort_values(varied)
-                for solver, line in series.dropna(subset=column).groupby("solver"):
-                    _draw_series(ax, line, varied, column, looks[solver])
-                name = "rows" if varied == "n" else "features"
-                ax.set(xscale="log", yscale="log", xlabel=f"{name} {varied}, at {held} = {fixed:,}")
+                _draw_scaling(ax, panel, varied, held, column, looks)
                 ax.set_title(title if varied == "n" else "")
-                sizes = series[varied].unique()
-                ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
-                ax.set_xlim(sizes[0] / 1.3, sizes[-1] * 1.3)
-                ax.xaxis.set_minor_locator(NullLocator())
             row[0].set_ylabel(label)
         key: dict[str, Any] = {"color": "black", "linestyle": ""}
         _legend(
@@ -93,7 +134,8 @@ def plot_scaling(runs: pd.DataFrame, measure: str = "time") -> Figure:
 
 
 def save_plots(runs: pd.DataFrame, folder: Path) -> Iterator[Path]:
-    figures = {"gap": plot_gaps(runs)} | {name: plot_scaling(runs, name) for name in _MEASURES}
+    figures = {"profile": plot_profile(runs), "gap": plot_gaps(runs)}
+    figures |= {name: plot_scaling(runs, name) for name in _MEASURES}
     for name, figure in figures.items():
         path = folder / f"solvers_{name}.png"
         with atomic_path(path) as scratch, rc_context(STYLE):
@@ -101,17 +143,24 @@ def save_plots(runs: pd.DataFrame, folder: Path) -> Iterator[Path]:
         yield path
 
 
-def _panels(runs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+def _panels(runs: pd.DataFrame, pool: bool = False) -> list[tuple[str, pd.DataFrame]]:
     """Each panel's title and runs; of runs at several tolerances, those at the tightest."""
     if runs.empty:
         raise ValueError("There are no runs to draw.")
-    runs = runs.sort_values("tol").drop_duplicates(["program", "data", "n", "d", "solver"])
-    groups = sorted(runs.groupby(["program", "data"]), key=lambda g: list(PROGRAMS).index(g[0][0]))
-    return [(_plain(f"{program} on {data}"), panel) for (program, data), panel in groups]
+    runs = runs.sort_values(["tol", "repeat"])
+    runs, panels = runs.drop_duplicates(["program", "data", "n", "d", "solver"]), []
+    for program in PROGRAMS:
+        sets = list(runs[runs["program"] == program].groupby("data"))
+        lone = {data: own for data, own in sets if len(own.drop_duplicates(["n", "d"])) == 1}
+        if pool and len(lone) > 1:
+            sets = [(data, own) for data, own in sets if data not in lone]
+            sets.append((f"{len(lone)} data sets", pd.concat(lone.values())))
+        panels += [(_plain(f"{program} on {data}"), own) for data, own in sets]
+    return panels
 
 
 def _plain(text: str) -> str:
-    return text.replace("$", r"\$")
+    return textwrap.fill(text, _LINE_LETTERS).replace("$", r"\$")
 
 
 def _looks(runs: pd.DataFrame) -> dict[str, tuple[str, str]]:
@@ -120,15 +169,50 @@ def _looks(runs: pd.DataFrame) -> dict[str, tuple[str, str]]:
     return {name: look for name, look in _LOOKS.items() if name in solvers} | dict(others)
 
 
-def _canvas(title: str, rows: int, columns: int) -> tuple[Figure, Any]:
-    size = max(_PANEL_INCHES * columns, 6.0), _PANEL_INCHES * rows + 1.0
+def _canvas(
+    title: str, rows: int, columns: int, inches: float = _PANEL_INCHES
+) -> tuple[Figure, Any]:
+    size = max(inches * columns, 6.0), min(inches, 3.3) * rows + 0.5
     return canvas(title, size, rows, columns, squeeze=False, sharey="row")
 
 
+def _grid(title: str, count: int, label: str, inches: float = _PANEL_INCHES) -> tuple[Figure, Any]:
+    figure, axes = _canvas(title, -(-count // _PANELS_ACROSS), min(count, _PANELS_ACROSS), inches)
+    for ax in axes[:, 0]:
+        ax.set_ylabel(label)
+    for ax in axes.flat[count:]:
+        ax.remove()
+    return figure, axes.flat[:count]
+
+
 def _legend(figure: Figure, looks: dict[str, tuple[str, str]], *keys: Line2D) -> None:
-    lines = [Line2D([], [], color=c, marker=m, label=_plain(s)) for s, (c, m) in looks.items()]
-    columns = int(figure.get_figwidth() / 1.4)
-    figure.legend(handles=[*lines, *keys], loc="outside lower center", ncols=columns)
+    """In as many columns as fit, under a figure made taller by its height."""
+    lines = [*(Line2D([], [], color=c, marker=m) for c, m in looks.values()), *keys]
+    # Given apart from the lines, since a line's label that starts with "_" is hidden.
+    labels = [*map(_plain, looks), *(str(key.get_label()) for key in keys)]
+    for columns in range(len(lines), 0, -1):
+        legend = figure.legend(lines, labels, loc="outside lower center", ncols=columns)
+        box = legend.get_window_extent()
+        if box.width <= 0.98 * figure.bbox.width or columns == 1:
+            break
+        legend.remove()
+    figure.set_figheight(figure.get_figheight() + box.height / figure.dpi)
+
+
+def _draw_scaling(
+    ax: Axes, panel: pd.DataFrame, x: str, held: str, y: str, looks: dict[str, tuple[str, str]]
+) -> None:
+    label, joined = f"{'rows' if x == 'n' else 'features'} {x}", panel["data"].nunique() == 1
+    if joined:
+        fixed = panel.groupby(held)[x].nunique().idxmax()
+        panel, label = panel[panel[held] == fixed], f"{label}, at {held} = {fixed:,}"
+    for solver, line in panel.sort_values(x).dropna(subset=y).groupby("solver"):
+        _draw_series(ax, line, x, y, looks[solver], joined)
+    sizes = np.unique(panel[x])
+    ax.set(xscale="log", yscale="log", xlabel=label, xlim=(sizes[0] / 1.3, sizes[-1] * 1.3))
+    ticks = sizes if joined else np.unique(sizes[[0, -1]])
+    ax.set_xticks(ticks, [f"{size:,}" for size in ticks])
+    ax.xaxis.set_minor_locator(NullLocator())
 
 
 def _draw_gap(ax: Axes, run: Any, look: tuple[str, str]) -> None:
@@ -146,11 +230,14 @@ def _draw_gap(ax: Axes, run: Any, look: tuple[str, str]) -> None:
     )
 
 
-def _draw_series(ax: Axes, line: pd.DataFrame, x: str, y: str, look: tuple[str, str]) -> None:
+def _draw_series(
+    ax: Axes, line: pd.DataFrame, x: str, y: str, look: tuple[str, str], joined: bool
+) -> None:
     colour, marker = look
     line = line[(line["status"] != "failed") & (line[y] > 0)]
     optimal, ran_out = line["status"] == "optimal", line["status"].isin(RAN_OUT)
-    ax.plot(line[x], line[y], color=colour)
+    if joined:
+        ax.plot(line[x], line[y], color=colour)
     for shown, shape, face in (
         (optimal, marker, colour),
         (~optimal & ~ran_out, marker, "white"),

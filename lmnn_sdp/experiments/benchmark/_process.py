@@ -69,11 +69,13 @@ def run_isolated(
             # A user's function may live in a module that only this process's path can find.
             pickle.dump([] if job.python else sys.path, file, _worker.PROTOCOL)
             cloudpickle.dump(vars(job), file, _worker.PROTOCOL)
+        # A killed solver's own temporary files go with this folder.
+        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"TMPDIR": name}
         with (folder / "log").open("wb") as log:
             process = psutil.Popen(
                 # -P keeps this package's own modules from shadowing those that a solver imports.
                 [str(job.python or sys.executable), "-P", _worker.__file__, name],
-                env=os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,

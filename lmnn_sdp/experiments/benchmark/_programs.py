@@ -1,6 +1,7 @@
 """How the benchmark states each program of the registry, and its proof."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,55 +14,54 @@ from lmnn_sdp.geometry.layout import worth_compiling
 from lmnn_sdp.geometry.pair_operator import LaplacianOperator
 from lmnn_sdp.geometry.targets import find_targets
 from lmnn_sdp.programs.kernel import fit_kernel_map, target_space
-from lmnn_sdp.programs.similarity import ClassPairs
 
-from ..._types import Floats, Ints
-from ..._validation import check_integer
+from ..._types import Floats
 from ._data import Data, gaussian_classes
+from ._given import GIVEN
 
 # Enough rows to take the compiled kernels' path, and so to load them.
 WARM_UP_ROWS = 1500
 # Tight enough for a solver to take a step, and loose enough that few are needed.
 WARM_UP_TOL, WARM_UP_STEPS = 0.1, 20
 
-# All pairs would put every size but the smallest out of the conic solvers' reach.
-PAIRS_PER_ROW = 5
+
+def stated_programs(asked: Sequence[str] | None = None) -> list[str]:
+    check_names("program", asked or (), PROGRAMS)
+    return list(dict.fromkeys(PROGRAMS if asked is None else asked))
 
 
-def default_solvers(program: str) -> list[str]:
-    return [name for name in (*PROGRAMS[program].solvers, "scs", "clarabel") if name != "auto"]
+def check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"Unknown {kind} {name!r}: choose from {', '.join(known)}.")
 
 
 def default_settings(program: str) -> dict[str, Any]:
     entry = PROGRAMS[program]
-    return ({} if entry.given == "labels" else {"pairs_per_row": PAIRS_PER_ROW}) | {
-        **entry.settings
-    }
+    return {**GIVEN[entry.given].counts, **entry.settings}
 
 
 class Problem:
-    """One program on some rows. `changes` replace those of its settings that they name."""
+    """One program on some rows. `changes` replace those of its settings that they name.
+
+    The program's function solves it when called with `X`, `y` and `settings`.
+    """
 
     def __init__(self, program: str, data: Data, changes: Mapping[str, Any] = {}) -> None:
         self.program, self.data = program, data
         defaults = default_settings(program)
         self.settings = {name: changes.get(name, value) for name, value in defaults.items()}
         self.fingerprint = joblib.hash((program, data.fingerprint, repr(self.settings)))
-        self.y: Ints | None = data.y
         # By default there are twice as many landmarks as features, so the program grows with d.
         if program == "kernel" and self.settings["n_landmarks"] is None:
             self.settings["n_landmarks"] = 2 * data.X.shape[1]
-        if "pairs_per_row" in self.settings:
-            count = check_integer("pairs_per_row", self.settings.pop("pairs_per_row"), 1)
-            pairs = ClassPairs(data.y).sample(count * len(data.y), np.random.RandomState(0))
-            self.settings |= pairs._asdict()
-            self.y = None
+        self.X, self.y, self.settings = GIVEN[PROGRAMS[program].given].state(data, self.settings)
 
     @cached_property
     def explicit(self) -> tuple[Floats, dict[str, Any]]:
         """The rows and settings with nothing left to derive: what a user's solver is given."""
-        X, y, settings = self.data.X, self.data.y, dict(self.settings)
-        if self.y is None:
+        X, y, settings = self.X, self.data.y, dict(self.settings)
+        if settings.get("n_neighbors") is None:
             return X, settings
         space = X
         if self.program == "kernel":
@@ -76,7 +76,11 @@ class Problem:
     @cached_property
     def _proof(self) -> Any:
         X, settings = self.explicit
-        return load("api", PROGRAMS[self.program].module).state(X, self.y, **settings)
+        state = load("api", PROGRAMS[self.program].module).state
+        public = inspect.signature(solver_function(self.program)).parameters
+        needed = list(inspect.signature(state).parameters.values())[2:]
+        defaults = {p.name: public[p.name].default for p in needed if _is_required(p)}
+        return state(X, self.y, **defaults | settings)
 
     def objective(self, L: Any, threshold: float | None) -> float:
         L, d = np.asarray(L, dtype=float), self.explicit[0].shape[1]
@@ -92,8 +96,16 @@ class Problem:
             raise ValueError("POLA needs a 'threshold' beside 'L'")
         return float(self._proof.objective(L, threshold))
 
-    def lower_bound(self, dual: Any) -> float:
-        return float(self._proof.lower_bound(dual))
+    def lower_bound(self, dual: Any, multiplier: Floats | None = None) -> float:
+        """A penalty with corners has a `multiplier`, which is part of the dual."""
+        proof = self._proof
+        if multiplier is not None:
+            proof = proof.variant(proof.charge.with_multiplier(multiplier))
+        return float(proof.lower_bound(dual))
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
 
 
 def solver_function(program: str) -> Callable[..., Any]:
@@ -103,13 +115,13 @@ def solver_function(program: str) -> Callable[..., Any]:
 def warm_up(program: str, options: Mapping[str, Any], n: int, d: int) -> None:
     """Load the modules and kernels that a solve of this size needs, by a few steps on others."""
     steps = [(30, options)]
-    if program != "mmc" and worth_compiling(n * n, 2 * d if program == "kernel" else d):
+    if worth_compiling(n * n, 2 * d if program == "kernel" else d):
         if program == "pola":
             operator = LaplacianOperator(np.eye(2), np.array([[0, 1]]))
             operator.scatter(operator.distances(np.eye(2)))
-        else:
+        elif PROGRAMS[program].given in ("labels", "tuples"):
             steps.append((WARM_UP_ROWS, {"solver": "auto"}))
     for rows, solver in steps:
         problem = Problem(program, gaussian_classes(rows, 3, classes=2))
         limits = {"tol": WARM_UP_TOL, "max_iter": WARM_UP_STEPS}
-        solver_function(program)(problem.data.X, problem.y, **problem.settings, **solver, **limits)
+        solver_function(program)(problem.X, problem.y, **problem.settings, **solver, **limits)

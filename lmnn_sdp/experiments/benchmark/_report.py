@@ -4,12 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from lmnn_sdp.io.tables.write import write_table
 
+from ._scoring import UNPROVED, time_to_gap
 from ._store import Row
 
+TIME_TO = "time_to_"
 _MEASURES = ["objective", "lower_bound", "gap", "time", "memory_mb", "test_error"]
 
 
@@ -21,7 +24,29 @@ def as_frame(rows: Iterable[Row]) -> pd.DataFrame:
     runs.insert(runs.columns.get_loc("gap") + 1, "best_bound", best)
     excess = (runs["objective"] - best) / runs["objective"].abs().clip(lower=1.0)
     runs.insert(runs.columns.get_loc("gap") + 1, "excess", excess)
+    _add_times(runs)
     return runs
+
+
+def _add_times(runs: pd.DataFrame) -> None:
+    """`reached` is the time to `tol`, and `time_to_*` the times to each power of ten above it.
+
+    A function or a peer that proves no such gap itself is held against the best bound.
+    """
+    borrows = (runs["method"] != "") & (runs["status"] != "optimal")
+    known = np.where(borrows, runs["best_bound"], None).tolist()
+
+    def times(tols: Iterable[float]) -> pd.Series:
+        return pd.Series(map(time_to_gap, runs["history"], tols, known), runs.index, float)
+
+    reached = runs["time"].where(runs["status"] == "optimal", times(runs["tol"]).where(borrows))
+    late = borrows & reached.notna() & (runs["status"] != UNPROVED)
+    for run in runs[late].itertuples():
+        note = f"later {run.status}, at {run.time:.3g} s. {run.note}".strip()
+        runs.loc[run.Index, ["status", "time", "note"]] = UNPROVED, reached[run.Index], note
+    runs.insert(runs.columns.get_loc("time") + 1, "reached", reached)
+    for tol in (10.0**-power for power in range(1, 16) if (runs["tol"] < 0.99 / 10**power).any()):
+        runs.insert(runs.columns.get_loc("reached"), f"{TIME_TO}{tol:g}", times([tol] * len(runs)))
 
 
 def figure(value: float | None, spec: str) -> str:
@@ -42,6 +67,7 @@ def markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
 
 def runs_table(runs: pd.DataFrame) -> str:
     """Every run on a line; columns that say nothing are left out."""
+    at_the_end = runs["reached"] == runs["time"]
     columns = {
         "program": runs["program"],
         "data": runs["data"],
@@ -49,12 +75,14 @@ def runs_table(runs: pd.DataFrame) -> str:
         "d": runs["d"].map(str),
         "solver": runs["solver"],
         "tol": runs["tol"].map("{:g}".format),
+        "repeat": [str(repeat or "") for repeat in runs["repeat"]],
         "status": runs["status"],
         "objective": [figure(value, ".7g") for value in runs["objective"]],
         "gap": [figure(value, ".1e") for value in runs["gap"]],
         "excess": [figure(value, ".1e") for value in runs["excess"]],
         "test error %": [figure(value, ".2f") for value in runs["test_error"]],
         "seconds": [seconds(value) for value in runs["time"]],
+        "reached tol": [seconds(value) for value in runs["reached"].mask(at_the_end)],
         "peak MB": [figure(value, ",.0f") for value in runs["memory_mb"]],
         "note": runs["note"],
     }

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event, Lock
 
@@ -17,9 +18,11 @@ from ._process import FAILED, OUT_OF_MEMORY, OUT_OF_TIME, Outcome, run_isolated
 from ._programs import Problem
 from ._scoring import score
 from ._store import FILE, Row
+from ._versions import machine, version
 
 SKIPPED, MEASURED = "skipped", "measured"
 RAN_OUT = (OUT_OF_TIME, OUT_OF_MEMORY, Status.MAX_TIME, Status.MEMORY_BUDGET)
+_REFUSAL = "does not support this program: "
 
 # A solver told of the limit has this long past it, as a share and in seconds, to hand back its
 # best answer. More keeps more answers, and waits longer on a solver that ignores the clock.
@@ -44,7 +47,13 @@ class Runner:
         self.stop, self._saving = Event(), Lock()
 
     def run(
-        self, problem: Problem, entrant: Entrant, tol: float, time_limit: float, skip: str = ""
+        self,
+        problem: Problem,
+        entrant: Entrant,
+        tol: float,
+        time_limit: float,
+        skip: str = "",
+        repeat: int = 0,
     ) -> Row:
         """The row of one run; `skip` is a reason not to make it."""
         n, d = problem.data.X.shape
@@ -60,6 +69,7 @@ class Runner:
             memory_limit_gb=self.memory_limit,
             problem=problem.fingerprint,
             method=entrant.method,
+            repeat=repeat,
         )
         saved = self.rows.get(row.key)
         if saved is not None and self._answers(saved, row):
@@ -74,6 +84,16 @@ class Runner:
             line = f"{row.program} on {row.data} ({n} x {d}), {row.solver}: {row.status}{took}\n"
             sys.stderr.write(line)
         return row
+
+    def run_all(self, series: Iterable[Iterator[Row]], jobs: int) -> list[Row]:
+        """The rows of generators that call `run`, `jobs` of them at once."""
+        with ThreadPoolExecutor(jobs) as pool:
+            try:
+                started = [pool.submit(list, rows) for rows in series]
+                return [row for rows in started for row in rows.result()]
+            finally:
+                self.stop.set()
+                pool.shutdown(cancel_futures=True)
 
     def _save(self, row: Row) -> None:
         with self._saving:
@@ -106,6 +126,7 @@ class Runner:
         except FileNotFoundError as error:
             row.status, row.note = SKIPPED, str(error)
             return
+        row.machine, row.version = machine(), version(entrant)
         grace = GRACE_SHARE * row.time_limit + GRACE_SECONDS if entrant.clocked else 0.0
         outcome = run_isolated(
             job, row.time_limit + grace, self.memory_limit * 1e9, self.threads, self.stop
@@ -114,7 +135,11 @@ class Runner:
         row.note = outcome.message
         if outcome.answers:
             _read(row, problem, entrant, outcome)
-        if outcome.ending is not None:
+        if outcome.ending is not None and row.status == Status.OPTIMAL and not entrant.own:
+            row.note = f"later {outcome.ending}, at {outcome.seconds:.3g} s. {row.note}".strip()
+        elif outcome.ending == FAILED and entrant.own and _REFUSAL in outcome.message:
+            row.status, row.time, row.note = SKIPPED, None, outcome.message.partition(_REFUSAL)[2]
+        elif outcome.ending is not None:
             row.status = outcome.ending
 
 

@@ -1,6 +1,6 @@
 """Turn a run's answers into its row. Every number comes from the program's own proof."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from ._store import Row
 UNPROVED = "unproved"
 
 # Each answer of a generator costs a search of all pairs to score; more draw a finer curve.
-MAX_SCORED_ANSWERS = 30
+# Up to FEW_ROWS that is quick, and as many are scored as a history holds.
+MAX_SCORED_ANSWERS, FEW_ROWS = 30, 2_000
 # More records of a solver's history draw a finer curve, and make the saved file longer.
 MAX_RECORDS = 200
 # Past this many rows our results keep the values that the proof gave during the solve, since a
@@ -28,7 +29,8 @@ def score(row: Row, problem: Problem, answers: list[tuple[float, Any]], own: boo
     history is written by the same proof.
     """
     objective, bound, best = np.inf, None, None
-    for seconds, answer in _thinned(answers, MAX_SCORED_ANSWERS):
+    limit = MAX_RECORDS if row.n <= FEW_ROWS else MAX_SCORED_ANSWERS
+    for seconds, answer in _thinned(answers, limit):
         value, proved, L = _proved(problem, answer, own)
         if value < objective:
             objective, best = value, L
@@ -47,12 +49,23 @@ def score(row: Row, problem: Problem, answers: list[tuple[float, Any]], own: boo
     last = answers[-1][1]
     if row.gap is not None and row.gap <= row.tol:
         row.status = Status.OPTIMAL.value
+        if not own:  # it may have gone on yielding long after
+            row.time = time_to_gap(row.history, row.tol)
     else:
         row.status = last.status.value if own and last.status != Status.OPTIMAL else UNPROVED
     data = problem.data
     if data.X_test is not None and problem.program == "lmnn":
         predicted = knn_predict(data.X, data.y, data.X_test, L=best)
         row.test_error = 100 * float(np.mean(predicted != data.y_test))
+
+
+def time_to_gap(history: Sequence[Any], tol: float, known: float | None = None) -> float:
+    """When a run first had a gap of `tol`, or NaN. A `known` bound takes the place of its own."""
+    for seconds, objective, own in history:
+        bound = own if known is None else known
+        if bound is not None and _relative_gap(objective, bound) <= tol:
+            return float(seconds)
+    return np.nan
 
 
 def _proved(problem: Problem, answer: Any, own: bool) -> tuple[float, float | None, Any]:
@@ -67,7 +80,8 @@ def _proved(problem: Problem, answer: Any, own: bool) -> tuple[float, float | No
     elif not isinstance(answer, Mapping):
         answer = {"L": answer}
     objective = problem.objective(answer.get("L"), answer.get("threshold"))
-    bound = None if answer.get("dual") is None else problem.lower_bound(answer["dual"])
+    dual, multiplier = answer.get("dual"), getattr(answer.get("penalty"), "multiplier", None)
+    bound = None if dual is None else problem.lower_bound(dual, multiplier)
     if not np.isfinite([objective, bound or 0.0]).all():
         raise ValueError("its objective or bound is not finite")
     return objective, bound, answer["L"]

@@ -11,11 +11,10 @@ from sklearn.datasets import load_iris, load_wine
 from ..._validation import check_real
 from ...result import Status
 from .._sources import data_folder
-from ._compare import check_names
 from ._data import Data, gaussian_classes, named_data
 from ._entrants import FULL, SWEEP, entrant
 from ._peers import PEERS
-from ._programs import Problem
+from ._programs import Problem, check_names
 from ._report import seconds
 from ._runner import MEASURED, RAN_OUT, Runner, default_threads
 from ._speed_report import Finding, SpeedReport

@@ -5,7 +5,10 @@ from dataclasses import asdict, dataclass, field
 
 from .._run_file import RunFile
 
-Key = tuple[str, str, int, int, str, float]
+Key = tuple[str, str, int, int, str, float, int]
+
+# Left out of a line where they say nothing.
+_OPTIONAL = ("repeat", "machine", "version")
 
 
 @dataclass(kw_only=True)
@@ -14,6 +17,7 @@ class Row:
 
     `history` holds (seconds, objective, lower bound). `problem` and `method` are digests of the
     rows and settings, and of the solver, which tell whether a saved run is the one asked for.
+    `repeat` counts from 0.
     """
 
     program: str
@@ -35,15 +39,19 @@ class Row:
     memory_limit_gb: float
     problem: str
     method: str
+    repeat: int = 0
+    machine: str = ""
+    version: str = ""
     history: list[tuple[float, float, float | None]] = field(default_factory=list)
 
     @property
     def key(self) -> Key:
-        return self.program, self.data, self.n, self.d, self.solver, self.tol
+        return self.program, self.data, self.n, self.d, self.solver, self.tol, self.repeat
 
     @property
     def line(self) -> str:
-        return json.dumps(asdict(self)) + "\n"
+        said = {key: value for key, value in asdict(self).items() if value or key not in _OPTIONAL}
+        return json.dumps(said) + "\n"
 
 
 def _parse(text: str) -> dict[Key, Row]:

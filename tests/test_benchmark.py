@@ -78,9 +78,10 @@ def loss_of_identity():
     return total
 
 
-def test_all_five_programs_agree_with_clarabel():
-    runs = compare_solvers(DATA, solvers=["auto", "clarabel"], progress=False)
-    assert list(runs["program"].unique()) == ["lmnn", "multi-metric", "kernel", "mmc", "pola"]
+def test_five_programs_agree_with_clarabel():
+    programs = ["lmnn", "multi-metric", "kernel", "mmc", "pola"]
+    runs = compare_solvers(DATA, programs=programs, solvers=["auto", "clarabel"], progress=False)
+    assert list(runs["program"].unique()) == programs
     assert list(runs["status"]) == ["optimal"] * 10
     assert runs["excess"].between(-1e-9, 1e-3).all()
     assert (runs["time"] > 0).all() and (runs["memory_mb"] > 20).all()
@@ -177,8 +178,8 @@ def test_the_command_on_a_users_file(solver_file, tmp_path, capsys):
     assert all(word in printed for word in ("optimal", "unproved", "no luck", "$mine$"))
     assert f"{loss_of_identity():.7g}" in printed
     names = {path.name for path in (tmp_path / "out").iterdir()}
-    assert names == {"solvers.jsonl", "solvers.csv"} | {
-        f"solvers_{kind}.png" for kind in ("gap", "time", "memory")
+    assert names == {"solvers.jsonl", "solvers.csv", "solvers.tex", "solvers.md"} | {
+        f"solvers_{kind}.png" for kind in ("profile", "gap", "time", "memory")
     }
     assert json.loads((tmp_path / "out/solvers.jsonl").read_text().splitlines()[0])["n"] == 36
     (tmp_path / "out/solvers_gap.png").unlink()

@@ -190,7 +190,7 @@ import signal, sys, numpy as np, lmnn_sdp
 signal.signal(signal.SIGINT, signal.default_int_handler)
 X, y = np.random.default_rng(0).normal(size=(100, 20)), np.arange(100) % 3
 try:
-    print(lmnn_sdp.solve_mmc(X, y, solver=sys.argv[1], max_time=eval(sys.argv[2])).status)
+    print(lmnn_sdp.solve_pola(X, y, solver=sys.argv[1], max_time=eval(sys.argv[2])).status)
 except lmnn_sdp.Interrupted as stop:
     print(stop.result.status)
 """

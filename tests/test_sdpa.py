@@ -5,9 +5,11 @@ import subprocess
 
 import numpy as np
 import pytest
-from files_support import CODES, X, run, table
+from files_support import CODES, X, assert_refused, run, table
 
 from lmnn_sdp import export_sdpa, solve_lmnn, solve_multi_metric_lmnn
+from lmnn_sdp.experiments.benchmark._library import library_set
+from lmnn_sdp.experiments.benchmark._programs import Problem, solver_function
 
 needs_csdp = pytest.mark.skipif(not shutil.which("csdp"), reason="csdp (coinor-csdp) is absent")
 # Overlapping classes, so that some slacks are positive.
@@ -77,3 +79,21 @@ def test_a_program_that_is_too_large_is_refused(tmp_path):
 def test_false_triplets_are_refused(triplets, tmp_path):
     with pytest.raises(ValueError, match="triplet"):
         export_sdpa(X, CODES, tmp_path / "a.dat-s", triplets=triplets)
+
+
+@needs_csdp
+@pytest.mark.parametrize("program", ["lmnn", "multi-metric", "kernel"])
+def test_an_exported_instance_has_the_benchmarks_optimum(program, tmp_path):
+    ran = run("export", f"{program}:iris-150x4", "--active", "-o", tmp_path / "a.dat-s")
+    assert ran.status == 0, ran.err
+    problem = Problem(program, library_set("iris-150x4"))
+    result = solver_function(program)(problem.X, problem.y, **problem.settings)
+    assert csdp(tmp_path / "a.dat-s")[0] == pytest.approx(result.objective, rel=2e-3)
+
+
+def test_a_table_is_cut_as_its_tier_cuts_it(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(12, 14))
+    np.savez(tmp_path / "a.npz", X=np.vstack([rows, rows + 1]), y=np.arange(24) % 2)
+    assert run("export", tmp_path / "a.npz", "--tier", "small", "-o", tmp_path / "a").status == 0
+    assert read(tmp_path / "a")[0][0] == 13
+    assert_refused(run("export", "mmc:iris-150x4", "-o", tmp_path / "a"), "lmnn:iris-150x4")

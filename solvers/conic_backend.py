@@ -82,9 +82,9 @@ def _size(problem: "cp.Problem") -> float:
     return sum(array.size for array in arrays) + ROW_SIZE * rows + blocks
 
 
-def _factorisation(problem: "cp.Problem") -> str:
-    """The supernodal codes that SCS and Clarabel prefer take twice as long on small problems."""
-    return "qdldl" if _size(problem) <= SMALL_SIZE else "auto"
+def _factorisation(problem: "cp.Problem", data: Any) -> str:
+    """The supernodal codes that both prefer take up to twice as long on small linear SDPs."""
+    return "qdldl" if _size(problem) <= SMALL_SIZE and "P" not in data else "auto"
 
 
 def _solve_in_child(problem: "cp.Problem", solver: str, accuracy: float, deadline: float) -> Any:
@@ -149,7 +149,7 @@ def _run_scs(problem: "cp.Problem", data: Any, accuracy: float, deadline: float)
 
     arrays = {key: data[key] for key in ("P", "A", "b", "c") if key in data}
     settings: dict[str, Any] = dict.fromkeys(("eps_abs", "eps_rel"), max(accuracy, SCS_FINEST))
-    settings["linear_solver"] = _factorisation(problem)
+    settings["linear_solver"] = _factorisation(problem, data)
     cones = dims_to_solver_dict(data["dims"])
     solver = _interruptibly(lambda: scs.SCS(arrays, cones, verbose=False, **settings))
     if np.isfinite(deadline):  # its clock starts only now
@@ -169,7 +169,7 @@ def _run_clarabel(problem: "cp.Problem", data: Any, accuracy: float, deadline: f
 
     settings = clarabel.DefaultSettings()
     settings.verbose = False
-    settings.direct_solve_method = _factorisation(problem)
+    settings.direct_solve_method = _factorisation(problem, data)
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
     size = len(data["c"])
     quadratic = sparse.triu(data.get("P", sparse.csc_array((size, size))), format="csc")

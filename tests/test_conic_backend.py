@@ -140,8 +140,10 @@ def test_warning_filters_are_not_swapped(monkeypatch):
 
 
 def test_failure_is_false():
-    for solver in ("scs", "clarabel", "scipy"):
+    for solver in ("scs", "clarabel"):
         assert not solve_conic(least_eigenvalue(trace=-1), solver, 1e-6, np.inf)
+    with pytest.raises(ValueError, match="'scipy' does not support this program"):
+        solve_conic(least_eigenvalue(), "scipy", 1e-6, np.inf)
 
 
 ENDLESS = """

@@ -17,7 +17,8 @@ from .outside import refusal, solve_outside  # noqa: F401
 from .start import Start
 
 # SCS pays for each digit, so it is asked for no more than this share of the gap that is left.
-SCS_GAP_SHARE = 0.01
+# Past this many rounds at about the same gap, each asks for one more digit.
+SCS_GAP_SHARE, SCS_IDLE_ROUNDS = 0.01, 3
 
 
 def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
@@ -28,7 +29,9 @@ def _solve_restriction(
     r: Restriction, guess: Floats, accuracy: float, monitor: Monitor
 ) -> tuple[Floats, Floats, Charge] | None:
     if monitor.solver == "scs":
-        accuracy = max(accuracy, SCS_GAP_SHARE * min(monitor.gap, 1))
+        idle = sum(row.gap < 1.1 * monitor.gap for row in monitor.history)
+        share = SCS_GAP_SHARE / 10 ** max(idle - SCS_IDLE_ROUNDS, 0)
+        accuracy = max(accuracy, share * min(monitor.gap, 1))
     if is_linear(r.charge) and len(r.caps):
         problem, read = dual_model(r.linear_form(guess))
         found = solve_conic(problem, monitor.solver, accuracy, monitor.time_left)

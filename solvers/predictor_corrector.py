@@ -83,7 +83,7 @@ def solve_restriction(
     )
     if len(caps) == 0 and best.folded:
         return np.zeros_like(guess), caps, best
-    A, svec = _constraints(Svec(guess.shape[-1], best.diagonal), restriction), cone.svec
+    A, svec = restriction.packed(Svec(guess.shape[-1], best.diagonal)), cone.svec
     point = _first_point(cone, A, caps, cone.of(guess))
     upper, lower, M, weights = np.inf, -np.inf, point.M, point.dual[0]
     for _ in range(MAX_STEPS):
@@ -111,16 +111,6 @@ def solve_restriction(
         except np.linalg.LinAlgError:
             break
     return cone.metric(M), weights, best
-
-
-def _constraints(svec: Svec, r: Restriction) -> Floats:
-    """A row for each A_t."""
-    A = np.zeros((len(r.caps), r.groups.shape[1], len(svec.scale)))
-    singles = np.arange(len(r.singles))
-    A[singles, r.far_parts[r.far_pairs]] = svec.outer(r.far)[r.far_pairs]
-    A[singles, r.near_parts[r.near_pairs]] -= svec.outer(r.near)[r.near_pairs]
-    A[len(singles) :] = svec.pack(r.groups)
-    return A.reshape(len(A), A.shape[1] * A.shape[2])
 
 
 def _first_point(cone: _Blocks, A: Floats, caps: Floats, M: Floats) -> _Point:

@@ -47,7 +47,7 @@ PROGRAMS = {
                   _PENALIZED),
     "triplets": Entry("solve_triplets", "TripletResult", "triplets", _HINGE, "conic", "tuples",
                       _PENALIZED),
-    "mmc": Entry("solve_mmc", "MMCResult", "mmc", {"power": "mmc_power"}, "whole_conic",
+    "mmc": Entry("solve_mmc", "MMCResult", "mmc", {"power": "mmc_power"}, "mmc_conic",
                  "pairs", {"diagonal": False, "regularization": 0.0}),
     "pola": Entry("solve_pola", "POLAResult", "pola",
                   {"alm": "pola_alm", "online": "pola_online"}, "whole_conic", "pairs", {"C": 1.0}),
@@ -83,7 +83,10 @@ def find_solver(program: str, solver: Any) -> tuple[str, Solver]:
     name = next(iter(entry.solvers)) if name == "auto" else name
     if name in entry.solvers:
         return name, load("solvers", entry.solvers[name])
-    conic = load("solvers", "conic_backend").conic_solvers()
+    external = load("solvers", "external_programs").EXTERNAL if entry.conic == "conic" else {}
+    if name in external:
+        return name, load("solvers", "external")
+    conic = [*load("solvers", "conic_backend").conic_solvers(), *external]
     if name not in conic:
         allowed = ", ".join(map(repr, dict.fromkeys(["auto", *entry.solvers, *conic])))
         raise ValueError(f"solver must be one of {allowed} for {entry.function}, not {solver!r}.")

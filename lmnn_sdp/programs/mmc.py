@@ -14,16 +14,15 @@ tight when s_p = √D_p at the optimum. The dual is therefore stored as one more
 s_p = |K (x_a - x_b)| raised to a tiny floor. For diagonal M, only the diagonals of H and S count.
 """
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lmnn_sdp._limits import afford, check_memory
 from lmnn_sdp._types import Floats
 from lmnn_sdp.core.protocols import Answer, Scored
-from lmnn_sdp.geometry.linalg import canonical, canonical_diagonal, psd_factor, squared_norms
+from lmnn_sdp.geometry.linalg import canonical, canonical_diagonal, squared_norms
 from lmnn_sdp.geometry.rounding import Centred, Rounded, gamma
 from lmnn_sdp.geometry.scatter import Scatter, scatter_error
 from lmnn_sdp.geometry.whitening import Whitening, whiten
@@ -133,19 +132,6 @@ class MMCProblem:
         # √0 is constant, and a cone with no interior would only trouble the solver.
         loss = -cp.sum(cp.sqrt(metric.distances(V[V.any(axis=1)])))
         return Model(metric.M, loss, [metric.inner(S) <= 1, metric.cone])
-
-    def scaled_model(self) -> tuple["Model", Callable[[], tuple[Any, Any]]]:
-        """Whitened, and scaled so that distances are near 1 when M is near I / d."""
-        Z = self.whitened
-        model = self.model(Z * np.sqrt(Z.size / 2) / np.linalg.norm(Z), np.eye(Z.shape[1]))
-        model.loss /= self.pairs.counts[1]
-
-        def read() -> tuple[Floats, Floats]:
-            M = np.asarray(model.M.value)
-            K = np.sqrt(np.maximum(M, 0)) if self.diagonal else psd_factor(M)
-            return K, K
-
-        return model, read
 
     def objective(self, L: Floats) -> float:
         """-f at L'L, once that is scaled to <S, M> = 1. L is in the units of X."""

@@ -140,8 +140,10 @@ def test_warning_filters_are_not_swapped(monkeypatch):
 
 
 def test_failure_is_false():
-    for solver in ("scs", "clarabel", "scipy"):
+    for solver in ("scs", "clarabel"):
         assert not solve_conic(least_eigenvalue(trace=-1), solver, 1e-6, np.inf)
+    with pytest.raises(ValueError, match="'scipy' does not support this program"):
+        solve_conic(least_eigenvalue(), "scipy", 1e-6, np.inf)
 
 
 ENDLESS = """
@@ -190,7 +192,7 @@ import signal, sys, numpy as np, lmnn_sdp
 signal.signal(signal.SIGINT, signal.default_int_handler)
 X, y = np.random.default_rng(0).normal(size=(100, 20)), np.arange(100) % 3
 try:
-    print(lmnn_sdp.solve_mmc(X, y, solver=sys.argv[1], max_time=eval(sys.argv[2])).status)
+    print(lmnn_sdp.solve_pola(X, y, solver=sys.argv[1], max_time=eval(sys.argv[2])).status)
 except lmnn_sdp.Interrupted as stop:
     print(stop.result.status)
 """

@@ -1,0 +1,91 @@
+"""Log-determinants, distances and a prior's inverse, each with an allowance for rounding."""
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from lmnn_sdp._types import Floats
+from lmnn_sdp.geometry.linalg import squared_norms, triangle
+from lmnn_sdp.geometry.rounding import Rounded, eigenvalues_at_least, gamma
+from lmnn_sdp.geometry.scatter import scatter_error
+
+# A prior is singular if its inverse is not known to this share.
+SINGULAR = 1e-2
+
+
+def inverse_triangle(R: Floats) -> Floats | None:
+    """Of an upper triangle; None if it is singular."""
+    K, failed = dtrtri(R)
+    return None if failed or not np.isfinite(K).all() else K
+
+
+def distances(V: Floats, L: Floats) -> tuple[Floats, Floats]:
+    """|L v|² for each row v, itself a rounded difference, and bounds on their errors."""
+    D = squared_norms(V @ L.T)
+    moved = gamma(V.shape[-1]) * np.sqrt(squared_norms(np.abs(V) @ np.abs(L.T)))
+    return D, gamma(len(L) + 8) * D + moved * (2.01 * np.sqrt(D) + moved)
+
+
+def log_volume(V: Floats, weights: Floats, U: Floats | None = None) -> Rounded:
+    """At most log det(U + Σ weight v v'), and -inf unless that matrix is surely positive definite.
+
+    The sum is formed where its terms are white, so that wide directions do not drown faint ones.
+    The entries of V and the weights may each carry a few roundings.
+    """
+    used, d = weights != 0, V.shape[1]
+    W, signs = V[used] * np.sqrt(np.abs(weights[used, None])), np.sign(weights[used, None])
+    if len(W) < d or (K := inverse_triangle(triangle(W))) is None:
+        return Rounded(-np.inf)
+    Z, sizes = W @ K, np.abs(K)
+    T, moved = Z.T @ (signs * Z), gamma(d + 8) ** 2 * np.sum((np.abs(W) @ sizes) ** 2)
+    error = scatter_error(len(Z), float(np.sum(Z**2)), float(moved))
+    if U is not None:
+        T += K.T @ U @ K
+        error += gamma(2 * d) * float(np.linalg.norm(sizes.T @ np.abs(U) @ sizes))
+    values = eigenvalues_at_least(T) - error
+    if not values[0] > 0:
+        return Rounded(-np.inf)
+    logs = np.append(np.log(values), -2 * np.log(sizes.diagonal()))
+    room = gamma(2 * d) * float(np.abs(logs).sum())
+    return Rounded(float(logs.sum()) - room, room + float(np.log1p(error / values).sum()))
+
+
+class Prior:
+    """A positive definite `matrix`, whose inverse is within a share `error` of P'P.
+
+    `root` is about the map of that metric, and `log_det` is within `room` of its log-determinant.
+    """
+
+    def __init__(self, matrix: Floats) -> None:
+        self.matrix, d = matrix, len(matrix)
+        try:
+            self.root = np.linalg.cholesky(matrix).T
+            K = inverse_triangle(self.root)
+        except np.linalg.LinAlgError:
+            K = None
+        miss = np.inf
+        if K is not None:
+            self.P, sizes = K.T, np.abs(K.T) @ np.abs(matrix) @ np.abs(K)
+            miss = np.linalg.norm(np.abs(K.T @ matrix @ K - np.eye(d)) + gamma(2 * d) * sizes)
+        if not miss < SINGULAR:
+            raise np.linalg.LinAlgError(
+                "prior is singular, and this program needs a positive definite one. "
+                "Add a multiple of the identity."
+            )
+        self.error, logs = 1.02 * float(miss), -2 * np.log(self.P.diagonal())
+        self.log_det = float(logs.sum())
+        self.room = d * self.error + gamma(d) * float(np.abs(logs).sum())
+
+    def value(self, L: Floats) -> Rounded:
+        """At least tr(M prior⁻¹) - log det M."""
+        D, errors = distances(self.P, L)
+        room = float(errors.sum() + (self.error + gamma(len(D))) * (D + errors).sum())
+        volume = log_volume(L, np.ones(len(L)))
+        room += gamma(0) * abs(volume.value) if np.isfinite(volume.value) else 0
+        return Rounded(float(D.sum()) + room - volume.value, room + volume.allowance)
+
+    def least(self, V: Floats, weights: Floats, U: Floats | None = None) -> Rounded:
+        """At most the least of `value` + Σ weight v'Mv + <U, M>."""
+        d = len(self.P)
+        volume = log_volume(np.vstack([self.P, V]), np.append([1 - self.error] * d, weights), U)
+        room = gamma(0) * (d + abs(volume.value)) if np.isfinite(volume.value) else 0
+        return Rounded(d + volume.value - room, volume.allowance + room + d * self.error)

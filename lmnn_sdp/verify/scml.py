@@ -1,0 +1,33 @@
+"""SCML: the mean hinge of triplets, and the weights of the basis rows."""
+
+from typing import Any
+
+import numpy as np
+
+from lmnn_sdp._types import Floats, Ints
+
+from .checks import check_map, check_weights
+from .numerics import blocks, lengths, mapped
+from .volumes import listed, proof
+
+
+def recheck(result: Any, X: Floats, codes: Ints | None = None) -> tuple[float, float]:
+    """The objective and the bound. The program has no labels, so `codes` is not read."""
+    (a, near, far), basis, beta = listed(result.triplets, 3, len(X)), result.basis, result.beta
+    check_map(basis, X.shape[1], name="basis")
+    w, L = check_weights(result, "weights", len(basis)), result.L[result.L.any(axis=1)]
+    rows = np.sqrt(w[:, None]) * basis
+    rows = rows[rows.any(axis=1)]
+    if L.shape != rows.shape or not np.allclose(L, rows, 1e-14, 0):
+        raise ValueError("L is not the map that the weights make of the basis.")
+    if not 0 <= beta < np.inf:
+        raise ValueError(f"beta must be finite and not negative, not {beta}.")
+    slacks = 1 + lengths(X, a, near, L.T) - lengths(X, a, far, L.T)
+
+    alpha, gains = np.clip(proof(result, a.shape), 0, 1 / len(a)), np.zeros(len(basis))
+    used = np.flatnonzero(alpha)
+    for t in (used[part] for part in blocks(len(used), X.shape[1])):
+        long, short = (mapped(X[a[t]], X[other[t]], basis.T) ** 2 for other in (far, near))
+        gains += alpha[t] @ (long - short)
+    scale = beta / gains.max() if gains.max() > beta else 1.0
+    return float(beta * w.sum() + np.maximum(slacks, 0).mean()), float(scale * alpha.sum())

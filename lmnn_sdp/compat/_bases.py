@@ -1,0 +1,57 @@
+"""The directions from which SCML builds a metric. Each is a row of length 1."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.cluster import kmeans_plusplus
+from sklearn.utils import check_random_state
+
+from lmnn_sdp._types import Floats, Ints
+
+from ._whitening import deviations, whitening
+
+# The default number of directions for each feature.
+FROM_TRIPLETS, FROM_CLASSES = 80, 20
+# A region takes this many rows of each class, once few and once many. Wide data need more.
+FEW, FEW_IF_WIDE, WIDE, MANY = 10, 20, 50, 50
+# A smaller share of the largest eigenvalue is rounding.
+NEGLIGIBLE = 1e-10
+
+
+def triplet_directions(X: Floats, triplets: Ints, count: int | None, seed: Any) -> Floats:
+    """Draw d triplets at a time, and take the axes in which their far pairs outweigh the near."""
+    d, random = X.shape[1], check_random_state(seed)
+    count, found, total = count or FROM_TRIPLETS * d, [], 0
+    while total < count:
+        a, b, c = triplets[random.randint(len(triplets), size=d)].T
+        near, far = X[a] - X[b], X[a] - X[c]
+        values, axes = np.linalg.eigh(far.T @ far - near.T @ near)
+        useful = max(np.sum(values > NEGLIGIBLE * np.abs(values).max()), 1)
+        found.append(axes.T[::-1][:useful])
+        total += useful
+    return np.concatenate(found)[:count]
+
+
+def class_directions(X: Floats, codes: Ints, count: int | None, seed: Any) -> Floats:
+    """Fisher's discriminants of the rows near each of some well-spread centres."""
+    (n, d), classes = X.shape, [np.flatnonzero(codes == c) for c in np.unique(codes)]
+    each, sizes = min(len(classes) - 1, d), (FEW_IF_WIDE if d > WIDE else FEW, MANY)
+    count = count or min(FROM_CLASSES * d, 2 * each * n - 1)
+    regions, X = min(-(-count // (2 * each)), n), X - X[0]
+    found = []
+    for centre in kmeans_plusplus(X, regions, random_state=seed)[0]:
+        distances = cdist([centre], X, "sqeuclidean")[0]
+        ranked = [rows[np.argsort(distances[rows], kind="stable")] for rows in classes]
+        found += [_discriminants(X, [rows[:size] for rows in ranked])[:each] for size in sizes]
+    basis = np.concatenate(found)[:count]
+    return basis / np.linalg.norm(basis, axis=1, keepdims=True) if len(basis) else np.eye(d)
+
+
+def _discriminants(X: Floats, groups: list[Ints]) -> Floats:
+    rows = X[np.concatenate(groups)]
+    within = deviations(rows, np.repeat(range(len(groups)), [len(group) for group in groups]))
+    L = whitening(within, rows)
+    L = L if len(L) else np.eye(X.shape[1])
+    between = (rows - within - rows.mean(axis=0)) @ L.T
+    return np.linalg.eigh(between.T @ between)[1].T[::-1] @ L

@@ -14,10 +14,12 @@ from lmnn_sdp.core.patience import Patience
 from lmnn_sdp.programs.scml import SCML
 from lmnn_sdp.result import Status
 
+from .polish import AIM, finished
+
 # The band starts at the width of the margin, and narrows by this factor each round.
 NARROWING, NARROWEST = 3.0, 1e-6
 # Each farther pair counts as longer by this share of `tol`, so that rounding cannot spoil a dual.
-SPARE, LEAST_SPARE = 1e-3, 1e-12
+SPARE, LEAST_SPARE = 1e-2 * AIM, 1e-12
 # Basis rows that may join in one step, and the steps of one round.
 JOINING, STEPS = 30, 100
 # A round ends once a step gains less than this share of the gap, and the dual loses no more.
@@ -32,9 +34,9 @@ def refusal(program: SCML) -> str | None:
 
 
 def solve(program: SCML, w: Floats, monitor: Monitor) -> Status | None:
-    spare, patience = max(SPARE * monitor.tol, LEAST_SPARE), Patience(PATIENCE)
+    spare, patience = program.spares(max(SPARE * monitor.tol, LEAST_SPARE)), Patience(PATIENCE)
     steps, shares, width = _Steps(program, spare), np.zeros(len(program.near)), 1.0
-    while not monitor.done:
+    while not finished(monitor):
         w, shares = steps.minimised(w, shares, width, monitor)
         monitor.offer(w)
         monitor.offer_dual(program.cap * shares)
@@ -48,13 +50,9 @@ def solve(program: SCML, w: Floats, monitor: Monitor) -> Status | None:
 class _Steps:
     """A triplet's *share* is its multiplier over the cap: clip(centre + slack / width, 0, 1)."""
 
-    def __init__(self, program: SCML, spare: float) -> None:
-        self.program, self.spare, self.units, self.damping = (
-            program,
-            spare,
-            program.units(),
-            DAMPING,
-        )
+    def __init__(self, program: SCML, spare: Floats) -> None:
+        self.program, self.spare = program, spare
+        self.units, self.damping = program.units(), DAMPING
 
     def minimised(
         self, w: Floats, centre: Floats, width: float, monitor: Monitor

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
+from sklearn import config_context
 from sklearn.covariance import graphical_lasso
 
 from lmnn_sdp._limits import afford
@@ -38,7 +39,8 @@ def solve(program: SDML, start: Floats, monitor: Monitor) -> Status | None:
         afford(30 * SWEEPS * len(U) ** 3)
         with suppress(FloatingPointError, ValueError), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the monitor judges convergence
-            covariance, M = graphical_lasso(program.S, program.sparsity, max_iter=SWEEPS)
+            with config_context(skip_parameter_validation=True):
+                covariance, M = graphical_lasso(program.S, program.sparsity, max_iter=SWEEPS)
             monitor.offer_dual(covariance - program.S)
             monitor.offer(np.linalg.cholesky(M).T)
         monitor.record()

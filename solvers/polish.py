@@ -9,7 +9,8 @@ AIM, FINEST = 1e-4, 1e-10
 def finished(monitor: Monitor) -> bool:
     """As `monitor.done`, but goes on past `tol` while the limits allow.
 
-    A log-determinant is flat at its optimum: a gap of 1e-3 leaves the metric several per cent off.
+    A gap of 1e-3 says little here: a log-determinant is flat at its optimum, and SCML's whole
+    objective may be smaller than that.
     """
     allowed = len(monitor.history) <= monitor.max_iter and monitor.time_left > 0
     return not (allowed and max(AIM * monitor.tol, FINEST) < monitor.gap <= monitor.tol) and (

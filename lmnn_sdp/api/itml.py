@@ -86,10 +86,8 @@ def itml_model(
 
 def state(X: Any, similar: Any, dissimilar: Any, bounds: Any, gamma: Any, prior: Any) -> Divergence:
     X = check_training_rows(X)
-    pairs, gamma = (
-        check_listed(similar, dissimilar, len(X)),
-        check_real("gamma", gamma, 0, ends="()"),
-    )
+    pairs = check_listed(similar, dissimilar, len(X))
+    gamma = check_real("gamma", gamma, 0, ends="()")
     if np.shape(bounds) != (2,):
         raise ValueError(f"bounds must be two numbers, not {bounds!r}.")
     bounds = np.array([check_real("Each of bounds", bound, 0, ends="()") for bound in bounds])

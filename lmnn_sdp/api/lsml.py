@@ -85,8 +85,6 @@ def state(X: Any, quadruplets: Any, weights: Any, prior: Any) -> Divergence:
         raise ValueError(f"quadruplets must have shape (m, 4), not {listed.shape}.")
     weights = check_weights("weights", weights, len(listed), "quadruplet")
     weights = np.full(len(listed), 1 / len(listed)) if weights is None else weights
-    V, fields = (
-        differences(X, np.stack(np.hsplit(listed, 2))),
-        {"quadruplets": listed, "weights": weights},
-    )
+    V = differences(X, np.stack(np.hsplit(listed, 2)))
+    fields = {"quadruplets": listed, "weights": weights}
     return Divergence("lsml", X, V, Residual(weights), check_prior(prior, X.shape[1]), fields)

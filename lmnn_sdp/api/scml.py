@@ -27,7 +27,7 @@ def solve_scml(
     *,
     beta: float = 1e-5,
     solver: str = "auto",
-    tol: float = 1e-6,
+    tol: float = 1e-3,
     max_iter: int | None = None,
     max_time: float | None = None,
     verbose: bool | None = None,

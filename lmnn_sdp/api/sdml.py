@@ -88,7 +88,7 @@ def sdml_model(
 def state(X: Any, similar: Any, dissimilar: Any, balance: Any, sparsity: Any, prior: Any) -> SDML:
     X = check_training_rows(X)
     pairs = check_listed(similar, dissimilar, len(X))
-    weights = check_real("balance", balance, 0), check_real("sparsity", sparsity, 0)
-    program = SDML(X, pairs, *weights, check_prior(prior, X.shape[1]))
+    balance, sparsity = check_real("balance", balance, 0), check_real("sparsity", sparsity, 0)
+    program = SDML(X, pairs, balance, sparsity, check_prior(prior, X.shape[1]))
     program.check_bounded()
     return program

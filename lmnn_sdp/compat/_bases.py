@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
+from scipy.linalg import eigh
 from scipy.spatial.distance import cdist
 from sklearn.cluster import kmeans_plusplus
 from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats, Ints
 
-from ._whitening import deviations, whitening
+from ._whitening import deviations
 
 # The default number of directions for each feature.
 FROM_TRIPLETS, FROM_CLASSES = 80, 20
@@ -33,8 +34,11 @@ def triplet_directions(X: Floats, triplets: Ints, count: int | None, seed: Any) 
     return np.concatenate(found)[:count]
 
 
-def class_directions(X: Floats, codes: Ints, count: int | None, seed: Any) -> Floats:
-    """Fisher's discriminants of the rows near each of some well-spread centres."""
+def class_directions(X: Floats, codes: Ints, count: int | None, beta: float, seed: Any) -> Floats:
+    """Fisher's discriminants of the rows near each of some well-spread centres.
+
+    A direction whose variance is far below `beta` cannot earn its price, so that is their ridge.
+    """
     (n, d), classes = X.shape, [np.flatnonzero(codes == c) for c in np.unique(codes)]
     each, sizes = min(len(classes) - 1, d), (FEW_IF_WIDE if d > WIDE else FEW, MANY)
     count = count or min(FROM_CLASSES * d, 2 * each * n - 1)
@@ -43,15 +47,15 @@ def class_directions(X: Floats, codes: Ints, count: int | None, seed: Any) -> Fl
     for centre in kmeans_plusplus(X, regions, random_state=seed)[0]:
         distances = cdist([centre], X, "sqeuclidean")[0]
         ranked = [rows[np.argsort(distances[rows], kind="stable")] for rows in classes]
-        found += [_discriminants(X, [rows[:size] for rows in ranked])[:each] for size in sizes]
+        for size in sizes:
+            found.append(_discriminants(X, [rows[:size] for rows in ranked], beta)[:each])
     basis = np.concatenate(found)[:count]
-    return basis / np.linalg.norm(basis, axis=1, keepdims=True) if len(basis) else np.eye(d)
+    return basis / np.linalg.norm(basis, axis=1, keepdims=True)
 
 
-def _discriminants(X: Floats, groups: list[Ints]) -> Floats:
+def _discriminants(X: Floats, groups: list[Ints], ridge: float) -> Floats:
     rows = X[np.concatenate(groups)]
     within = deviations(rows, np.repeat(range(len(groups)), [len(group) for group in groups]))
-    L = whitening(within, rows)
-    L = L if len(L) else np.eye(X.shape[1])
-    between = (rows - within - rows.mean(axis=0)) @ L.T
-    return np.linalg.eigh(between.T @ between)[1].T[::-1] @ L
+    between, C = rows - within - rows.mean(axis=0), within.T @ within
+    C += np.diag(NEGLIGIBLE * C.diagonal() + len(rows) * (ridge or NEGLIGIBLE))
+    return eigh(between.T @ between, C, check_finite=False)[1].T[::-1]

@@ -23,7 +23,7 @@ MAPS = ("auto", "pca", "identity", "random", "lda")
 
 
 def named_metric(name: str, given: Any, X: Floats, random_state: Any, *tuples: Ints) -> Floats:
-    """ "covariance" is the inverse covariance of the distinct points in the tuples."""
+    """The name "covariance" means the inverse covariance of the tuples' distinct points."""
     d = X.shape[1]
     if not isinstance(given, str) and np.ndim(given) == 2:
         try:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_integer
+from lmnn_sdp._validation import check_integer, check_real
 from lmnn_sdp.api.scml import solve_scml
 
 from ._base import Learner, RowLearner
@@ -51,7 +51,8 @@ class _SCML(Learner):
         if self.basis == "triplet_diffs":
             return triplet_directions(X, triplets, count, self.random_state)
         if self.basis == "lda" and codes is not None:
-            return class_directions(X[codes >= 0], codes[codes >= 0], count, self.random_state)
+            known, beta = codes >= 0, check_real("beta", self.beta, 0)
+            return class_directions(X[known], codes[known], count, beta, self.random_state)
         names = "'triplet_diffs'" if codes is None else "'lda', 'triplet_diffs'"
         raise ValueError(f"basis must be {names} or a matrix, not {self.basis!r}.")
 

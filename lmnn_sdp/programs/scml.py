@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 BLOCK = 64
 # Conic solvers see each farther pair longer by this share, which leaves room for their error.
 CONIC_SPARE = 1e-7
+# A triplet's distances all but cancel if its last two rows are within this share of them.
+CANCELLING = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -76,8 +78,8 @@ class SCML:
     name = "scml"
 
     def __init__(self, X: Floats, triplets: Ints, basis: Floats, beta: float) -> None:
-        self.basis, self.beta, self.cap = basis, beta, 1 / len(triplets)
-        self._fields = {"triplets": triplets, "basis": basis, "beta": beta}
+        self._X, self.basis, self.beta, self.cap = X, basis, beta, 1 / len(triplets)
+        self._fields: dict[str, Any] = {"triplets": triplets, "basis": basis, "beta": beta}
         a, others = triplets[:, 0], triplets[:, 1:].T
         keys = np.minimum(a, others) * len(X) + np.maximum(a, others)
         keys, index = np.unique(keys, return_inverse=True)
@@ -89,16 +91,26 @@ class SCML:
         self.squares **= 2
         self.work = 3.0 * self.squares.size * (X.shape[1] + 50)
 
-    def leads(self, w: Floats, spare: float = 0.0) -> Floats:
+    def leads(self, w: Floats, spare: Floats | float = 0.0) -> Floats:
         """A w, with each farther pair longer by the share `spare`."""
         used = np.flatnonzero(w)
         D = w[used] @ self.squares[used]
         return (1 + spare) * D[self.far] - D[self.near]
 
-    def gains(self, alpha: Floats, spare: float = 0.0) -> Floats:
+    def gains(self, alpha: Floats, spare: Floats | float = 0.0) -> Floats:
         """A'α, likewise."""
-        near, far = self._by_pair(alpha)
-        return self.squares @ ((1 + spare) * far - near)
+        near, far = self._by_pair(alpha, spare)
+        return self.squares @ (far - near)
+
+    def spares(self, share: float) -> Floats:
+        """For each triplet, a `spare` of about that share, which shields a dual from rounding.
+
+        Where the first row lies far out, its two distances all but cancel. Such a spare would
+        drown their difference, and a negative one shields the objective instead.
+        """
+        a, b, c = (self._X[rows] for rows in self._fields["triplets"].T)
+        apart, length = squared_norms(b - c), squared_norms(a - c)
+        return np.where(apart < CANCELLING**2 * length, -gamma(8 * a.shape[1]), share)
 
     def score(self, w: Floats, seconds: float) -> Scored:
         w = np.maximum(w, 0)
@@ -156,8 +168,9 @@ class SCML:
         typical = np.quantile(sample, 0.75, axis=1)
         return np.where(typical > 0, typical, sample.mean(axis=1)) + self.beta + 1e-300
 
-    def _by_pair(self, alpha: Floats) -> list[Floats]:
-        return [np.bincount(index, alpha, len(self.V)) for index in (self.near, self.far)]  # type: ignore[misc]
+    def _by_pair(self, alpha: Floats, spare: Floats | float = 0.0) -> tuple[Any, Any]:
+        near = np.bincount(self.near, alpha, len(self.V))
+        return near, np.bincount(self.far, (1 + spare) * alpha, len(self.V))
 
     def _scaled(self, alpha: Floats, gain: float) -> float:
         return float(alpha.sum() * (self.beta / gain if gain > self.beta else 1.0))

@@ -94,7 +94,8 @@ class SDML:
         self.work = 10.0 * d * (self.V.size + 4 * d**2)
         W = np.vstack([prior.P, np.sqrt(balance) * self.V])
         signs = np.append(np.ones(d), self.signs)[:, None]
-        self.K = np.linalg.inv(triangle(W))
+        self._R = triangle(W)
+        self.K, self._log_det = np.linalg.inv(self._R), 2 * np.linalg.slogdet(self._R)[1]
         Z = W @ self.K
         self.S, self.T = W.T @ (signs * W), Z.T @ (signs * Z)
 
@@ -107,12 +108,18 @@ class SDML:
 
     def score(self, L: Floats, seconds: float) -> Scored:
         afford(self.work)
-        return Scored(self.objective(L), L)
+        Y, M = L @ self._R.T, np.abs(L.T @ L)
+        price = np.vdot(Y @ self.T, Y) + self.sparsity * np.sum(M - np.diag(M.diagonal()))
+        if price <= 0 or len(L) != len(M):
+            return Scored(self.objective(L), L)
+        return Scored(price - 2 * np.linalg.slogdet(Y)[1] + self._log_det, L)
 
     def prove(self, U: Floats | None) -> Scored:
         U = np.zeros_like(self.S) if U is None else U
         U = np.clip((U + U.T) / 2, -self.sparsity, self.sparsity) * (1 - np.eye(len(U)))
-        return Scored(self._bound(U).value, U)
+        values = np.linalg.eigvalsh(self.T + self.K.T @ U @ self.K)
+        volume = np.log(values).sum() if values[0] > 0 else -np.inf
+        return Scored(len(U) + volume + self._log_det, U)
 
     def check(self, L: Floats | None, U: Floats | None, seconds: float) -> Answer:
         L = canonical(self.K.T if L is None else L, self.X)
@@ -126,7 +133,7 @@ class SDML:
     def lower_bound(self, dual: Any) -> float:
         if np.shape(dual) != self.S.shape:
             raise ValueError(f"The dual must have shape {self.S.shape}, not {np.shape(dual)}.")
-        return self.prove(np.asarray(dual, np.float64)).value
+        return self._bound(self.prove(np.asarray(dual, np.float64)).point).value
 
     def too_large(self) -> str | None:
         return model_size_fault(0, len(self.S))

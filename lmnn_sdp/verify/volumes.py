@@ -42,10 +42,8 @@ class Volumes:
             root = np.linalg.cholesky(_prior(result, d))
         except np.linalg.LinAlgError:
             raise ValueError("The prior must be positive definite.") from None
-        self.P, self.log_det_prior = (
-            solve_triangular(root, np.eye(d), lower=True),
-            _log_volume(root),
-        )
+        self.P = solve_triangular(root, np.eye(d), lower=True)
+        self.log_det_prior = _log_volume(root)
         self.value = float(np.sum((self.P @ L.T) ** 2)) - _log_volume(triangle([L], d))
 
     def least(self, a: Ints, b: Ints, slopes: Floats, U: Floats | None = None) -> float:

@@ -34,10 +34,12 @@ def refusal(program: SCML) -> str | None:
 
 
 def solve(program: SCML, w: Floats, monitor: Monitor) -> Status | None:
-    spare, patience = program.spares(max(SPARE * monitor.tol, LEAST_SPARE)), Patience(PATIENCE)
-    steps, shares, width = _Steps(program, spare), np.zeros(len(program.near)), 1.0
+    spare = np.maximum(SPARE * monitor.tol / program.steepness, LEAST_SPARE)
+    steps, patience = _Steps(program, spare), Patience(PATIENCE)
+    # A steep triplet has a wider band, so its share moves slowly while w is near 0.
+    shares, width = 1.0 * (program.steepness > 1), 1.0
     while not finished(monitor):
-        w, shares = steps.minimised(w, shares, width, monitor)
+        w, shares = steps.minimised(w, shares, width * program.steepness, monitor)
         monitor.offer(w)
         monitor.offer_dual(program.cap * shares)
         monitor.record()
@@ -55,7 +57,7 @@ class _Steps:
         self.units, self.damping = program.units(), DAMPING
 
     def minimised(
-        self, w: Floats, centre: Floats, width: float, monitor: Monitor
+        self, w: Floats, centre: Floats, width: Floats, monitor: Monitor
     ) -> tuple[Floats, Floats]:
         """Nearly the minimiser of the rounded program, and its shares."""
         program, beta = self.program, self.program.beta
@@ -68,17 +70,17 @@ class _Steps:
             if (count and lost < ENOUGH * monitor.gap) or monitor.time_left <= 0:
                 break
             step = self._step(w, gradient, np.flatnonzero((levels > 0) & (levels <= 1)), width)
-            change = program.leads(step, self.spare) / width
-            length = self._length(levels, change, beta * step.sum() / width)
+            change = program.leads(step, self.spare)
+            length = self._length(levels, change, width, beta * step.sum())
             factor = 0.2 if length > 0.7 else 1.0 if length > 0.2 else 4.0
             self.damping = float(np.clip(self.damping * factor, LEAST_DAMPING, MOST_DAMPING))
             if length == 0 and self.damping == MOST_DAMPING:
                 self.damping = DAMPING
                 break
-            w, levels = np.maximum(w + length * step, 0), levels - length * change
+            w, levels = np.maximum(w + length * step, 0), levels - length * change / width
         return w, levels.clip(0, 1)
 
-    def _step(self, w: Floats, gradient: Floats, band: np.ndarray, width: float) -> Floats:
+    def _step(self, w: Floats, gradient: Floats, band: np.ndarray, width: Floats) -> Floats:
         """To the least point of the damped quadratic model with w >= 0."""
         program, step = self.program, np.zeros_like(w)
         wishes = np.where(w > 0, 0, gradient / self.units)
@@ -88,7 +90,8 @@ class _Steps:
             return step
         units, squares = self.units[free], program.squares[free]
         A = (squares[:, program.far[band]] - squares[:, program.near[band]]) / units[:, None]
-        H = A @ A.T * (program.cap / width)
+        A *= np.sqrt(program.cap / width[band])
+        H = A @ A.T
         R = np.linalg.cholesky(H + np.diag(self.damping + 1e-12 * H.diagonal())).T
         x, pull = w[free] * units, solve_triangular(R, gradient[free] / units, trans="T")
         try:
@@ -103,11 +106,12 @@ class _Steps:
         step[free] = np.where(change > -x, change / units, -w[free])
         return step
 
-    def _length(self, levels: Floats, change: Floats, price: float) -> float:
+    def _length(self, levels: Floats, change: Floats, width: Floats, price: float) -> float:
         """The best in [0, 1]."""
+        fall = change / width
 
         def slope(length: float) -> float:
-            return price - self.program.cap * float((levels - length * change).clip(0, 1) @ change)
+            return price - self.program.cap * float((levels - length * fall).clip(0, 1) @ change)
 
         if slope(0.0) >= 0:
             return 0.0

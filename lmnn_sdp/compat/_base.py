@@ -92,10 +92,14 @@ class Learner(BaseEstimator):
             self.preprocessor_ = as_function(self.preprocessor)
         X = read_points(X, self.preprocessor_)
         check_width(X)
-        # scikit-learn's own check words the errors that its users expect, but is slow.
+        # scikit-learn's own checks word the errors that its users expect, but are slow.
         plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"
         rows = X if plain else check_array(X, accept_sparse="csr", ensure_all_finite=False)
-        validate_data(self, X, reset=reset, skip_check_array=True)
+        if plain and reset and not hasattr(self, "feature_names_in_"):
+            self.n_features_in_ = X.shape[1]
+        else:  # tuples have no column names to hold a table to
+            named = X if isinstance(self, RowLearner) else rows
+            validate_data(self, named, reset=reset, skip_check_array=True)
         return check_features(X if hasattr(X, "columns") else rows)
 
     def _tuples(self, tuples: Any, size: int) -> Floats:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,25 +78,38 @@ class PairClassifier(ClassifierMixin, Learner):
         return self.calibrate_threshold(formed, y, **(calibration or {}))
 
 
-class ComparisonClassifier(Learner):
-    """A tuple is in order (1) if its first pair is nearer than its second, else not (-1)."""
+class TripletClassifier(Learner):
+    """A triplet (a, b, c) is in order (1) if a is nearer to b than to c, else not (-1)."""
 
     classes_ = np.array([-1, 1])
-    _size: ClassVar[int]
 
-    def decision_function(self, tuples: ArrayLike) -> Floats:
-        """The distance of each second pair, less that of the first."""
-        second = (0, 2) if self._size == 3 else (2, 3)
-        near, far = self._distances(tuples, self._size, [(0, 1), second])
-        return far - near
+    def decision_function(self, triplets: ArrayLike) -> Floats:
+        """The distance from a to c, less that from a to b."""
+        return np.subtract(*self._distances(triplets, 3, [(0, 2), (0, 1)]))
 
-    def predict(self, tuples: ArrayLike) -> Ints:
-        """1 or -1 for each tuple. A tie is -1."""
-        return np.where(self.decision_function(tuples) > 0, 1, -1)
+    def predict(self, triplets: ArrayLike) -> Ints:
+        return np.where(self.decision_function(triplets) > 0, 1, -1)
 
-    def score(self, tuples: ArrayLike, y: None = None) -> float:
-        """The share of the tuples that are in order."""
-        return float(np.mean(self.predict(tuples) == 1))
+    def score(self, triplets: ArrayLike, y: None = None) -> float:
+        """The share that are in order."""
+        return float(np.mean(self.predict(triplets) == 1))
+
+
+class QuadrupletClassifier(Learner):
+    """(a, b, c, d) is in order (1) if a is nearer to b than c is to d. A tie is 0."""
+
+    classes_ = np.array([-1, 1])
+
+    def decision_function(self, quadruplets: ArrayLike) -> Floats:
+        """The distance from c to d, less that from a to b."""
+        return np.subtract(*self._distances(quadruplets, 4, [(2, 3), (0, 1)]))
+
+    def predict(self, quadruplets: ArrayLike) -> Floats:
+        return np.sign(self.decision_function(quadruplets))
+
+    def score(self, quadruplets: ArrayLike, y: None = None) -> float:
+        """The share that are in order, where a tie counts half."""
+        return float(np.mean(self.predict(quadruplets)) / 2 + 0.5)
 
 
 def _check_calibration(strategy: Any = "accuracy", min_rate: Any = None, beta: Any = 1.0) -> None:

@@ -1,9 +1,11 @@
-"""The maps that undo a covariance."""
+"""The maps that undo a covariance.
+
+Nothing is proved with them, so they spare the error bounds, and the time, of `geometry.whitening`.
+"""
 
 import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import LARGEST_RANGE
 from lmnn_sdp.geometry.linalg import triangle
 from lmnn_sdp.geometry.rounding import RESOLUTION
 
@@ -24,8 +26,6 @@ def whitening(D: Floats, X: Floats) -> Floats:
 
     D holds differences of the rows X, and a direction that is only their rounding does not count.
     """
-    if (tops := np.abs(X).max(axis=0)).max() > LARGEST_RANGE:
-        raise ValueError(f"Column {tops.argmax()} of X is too large to square. Rescale it.")
     C = D.T @ D
     used = C.diagonal() > 0
     if not used.any():
@@ -33,7 +33,7 @@ def whitening(D: Floats, X: Floats) -> Floats:
     units = np.sqrt(C.diagonal()[used])
     values, axes = np.linalg.eigh(C[used][:, used] / units / units[:, None])
     if values[0] < WELL_POSED:
-        units = tops[used] * np.sqrt(len(D))
+        units = np.abs(X[:, used]).max(axis=0) * np.sqrt(len(D))
         _, sizes, right = np.linalg.svd(triangle(D[:, used] / units), full_matrices=False)
         kept = sizes > RESOLUTION / 100 * np.sqrt(len(units))
         values, axes = sizes[kept] ** 2, right[kept].T

@@ -8,6 +8,8 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
+from lmnn_sdp._validation import check_training_rows
+
 from ._base import RowLearner, cholesky_form
 from ._whitening import covariance_whitening
 
@@ -26,7 +28,7 @@ class Covariance(RowLearner):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """`y` is not read."""
-        X = self._points(X)
+        X = check_training_rows(self._points(X))
         if len(X) < 2:
             raise ValueError("X has 1 sample, and a covariance needs two.")
         self.components_ = cholesky_form(covariance_whitening(X))

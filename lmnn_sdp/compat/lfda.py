@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import FAR_OUT, check_integer
+from lmnn_sdp._validation import FAR_OUT, check_integer, check_training_rows
 from lmnn_sdp.geometry.linalg import squared_norms
 from lmnn_sdp.geometry.rounding import BLOCK_ENTRIES
 
@@ -49,6 +49,7 @@ class LFDA(RowLearner):
                 f"embedding_type must be one of {EMBEDDINGS}, not {self.embedding_type!r}."
             )
         X, codes = labelled(*self._rows_and(X, y))
+        check_training_rows(X)
         rank, d = check_rank(self.n_components, X.shape[1]), X.shape[1]
         k = min(USUAL_K, d - 1) if self.k is None else check_integer("k", self.k, 0)
         if k >= d:

@@ -13,7 +13,7 @@ from lmnn_sdp._validation import check_weights
 from lmnn_sdp.api.lsml import solve_lsml
 
 from ._base import Learner, RowLearner
-from ._classifiers import ComparisonClassifier
+from ._classifiers import QuadrupletClassifier
 from ._inputs import flattened
 from ._starts import named_metric
 from .constraints import OLD
@@ -43,7 +43,7 @@ class _LSML(Learner):
 
 
 @dataclass(repr=False, eq=False)
-class LSML(_LSML, ComparisonClassifier):
+class LSML(_LSML, QuadrupletClassifier):
     """A metric near `prior` under which, in each (a, b, c, d), a is closer to b than c is to d.
 
     `tol` is the gap to prove. `result_` is an `LSMLResult`.
@@ -55,8 +55,6 @@ class LSML(_LSML, ComparisonClassifier):
     verbose: bool = False
     preprocessor: Any = None
     random_state: Any = None
-
-    _size = 4
 
     def fit(self, quadruplets: ArrayLike, weights: ArrayLike | None = None) -> Self:
         """`weights` has one entry a quadruplet, and is scaled to sum to 1."""

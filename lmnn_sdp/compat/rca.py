@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import check_training_rows
 
 from ._base import RowLearner, check_rank, padded
 from ._inputs import read_labels
@@ -64,7 +65,7 @@ class RCA_Supervised(RowLearner):
 
 def _relevant(X: Floats, chunks: Ints, n_components: Any) -> Floats:
     rank, d = check_rank(n_components, X.shape[1]), X.shape[1]
-    X, chunks = X[chunks >= 0], chunks[chunks >= 0]
+    X, chunks = check_training_rows(X)[chunks >= 0], chunks[chunks >= 0]
     L = whitening(deviations(X, chunks), X) * np.sqrt(len(X)) if len(X) else X
     if len(L) == 0:
         raise ValueError("No chunk has two different rows, so there is nothing to learn from.")

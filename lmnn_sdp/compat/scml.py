@@ -14,7 +14,7 @@ from lmnn_sdp.api.scml import solve_scml
 
 from ._base import Learner, RowLearner
 from ._bases import class_directions, triplet_directions
-from ._classifiers import ComparisonClassifier
+from ._classifiers import TripletClassifier
 from ._inputs import distinct_rows, read_labels
 from .constraints import Constraints
 
@@ -36,7 +36,7 @@ class _SCML(Learner):
             max_iter=self.max_iter,
             verbose=bool(self.verbose),
         )
-        if not result.weights.any():
+        if result.status == "optimal" and not result.weights.any():
             warnings.warn(
                 "Every weight is 0, so all distances are too: no direction of the basis gains as "
                 "much as beta. Lower beta, scale X up, or take a larger basis.",
@@ -58,7 +58,7 @@ class _SCML(Learner):
 
 
 @dataclass(repr=False, eq=False)
-class SCML(_SCML, ComparisonClassifier):
+class SCML(_SCML, TripletClassifier):
     """A sparse sum of directions under which, in each (a, b, c), a is closer to b than to c.
 
     `basis` is a matrix of directions, or "triplet_diffs" for `n_basis` of them from the triplets.
@@ -76,8 +76,6 @@ class SCML(_SCML, ComparisonClassifier):
     verbose: bool = False
     preprocessor: Any = None
     random_state: Any = None
-
-    _size = 3
 
     def fit(self, triplets: ArrayLike, y: None = None) -> Self:
         """`y` is not read."""

@@ -72,21 +72,18 @@ class SCML:
     """A `Program`. Solvers offer w and α.
 
     `squares` (n_basis, pairs) holds each distinct pair's squared length along each basis row, and
-    `near` and `far` say which pairs a triplet compares.
+    `near` and `far` say which pairs a triplet compares. Its `steepness` is 1, unless its first row
+    lies far out: its lead then changes about that many times as fast as others.
     """
 
     name = "scml"
 
     def __init__(self, X: Floats, triplets: Ints, basis: Floats, beta: float) -> None:
-        self._X, self.basis, self.beta, self.cap = X, basis, beta, 1 / len(triplets)
+        self.basis, self.beta, self.cap = basis, beta, 1 / len(triplets)
         self._fields: dict[str, Any] = {"triplets": triplets, "basis": basis, "beta": beta}
-        a, others = triplets[:, 0], triplets[:, 1:].T
-        keys = np.minimum(a, others) * len(X) + np.maximum(a, others)
-        keys, index = np.unique(keys, return_inverse=True)
-        self.near, self.far = index.reshape(2, -1)
-        self.V = differences(X, np.column_stack(np.divmod(keys, len(X))))
-        what = f"SCML on {len(keys):,} pairs and {len(basis):,} basis rows"
-        check_memory(1.5 * len(keys) * len(basis), what, "Take fewer triplets or basis rows.")
+        self._state_pairs(X, triplets)
+        what = f"SCML on {len(self.V):,} pairs and {len(basis):,} basis rows"
+        check_memory(1.5 * len(self.V) * len(basis), what, "Take fewer triplets or basis rows.")
         self.squares = basis @ self.V.T
         self.squares **= 2
         self.work = 3.0 * self.squares.size * (X.shape[1] + 50)
@@ -101,16 +98,6 @@ class SCML:
         """A'α, likewise."""
         near, far = self._by_pair(alpha, spare)
         return self.squares @ (far - near)
-
-    def spares(self, share: float) -> Floats:
-        """For each triplet, a `spare` of about that share, which shields a dual from rounding.
-
-        Where the first row lies far out, its two distances all but cancel. Such a spare would
-        drown their difference, and a negative one shields the objective instead.
-        """
-        a, b, c = (self._X[rows] for rows in self._fields["triplets"].T)
-        apart, length = squared_norms(b - c), squared_norms(a - c)
-        return np.where(apart < CANCELLING**2 * length, -gamma(8 * a.shape[1]), share)
 
     def score(self, w: Floats, seconds: float) -> Scored:
         w = np.maximum(w, 0)
@@ -168,6 +155,27 @@ class SCML:
         typical = np.quantile(sample, 0.75, axis=1)
         return np.where(typical > 0, typical, sample.mean(axis=1)) + self.beta + 1e-300
 
+    def _state_pairs(self, X: Floats, triplets: Ints) -> None:
+        """`V` holds the pairs' differences, each within a few roundings of its `_sizes`.
+
+        From a row that lies far out, both distances are huge. With u = far - near and
+        s = far + near, far² - near² = us, and two shorter vectors have that difference too.
+        """
+        a, others = triplets[:, 0], triplets[:, 1:].T
+        keys = np.minimum(a, others) * len(X) + np.maximum(a, others)
+        keys, index = np.unique(keys, return_inverse=True)
+        self.near, self.far = index.reshape(2, -1)
+        V, u = differences(X, np.column_stack(np.divmod(keys, len(X)))), differences(X, others.T)
+        apart, length = squared_norms(u), squared_norms(V)[self.far]
+        cancels = (apart < CANCELLING**2 * length) & (apart > 0)
+        ratio = (4 * length[cancels] / apart[cancels])[:, None] ** 0.25
+        self.steepness = np.ones(len(a))
+        self.steepness[cancels] = ratio[:, 0] ** 2
+        u, (near, far) = u[cancels] * ratio / 2, (X[a[cancels]] - X[others[:, cancels]]) / ratio / 2
+        self.V = np.vstack([V, near + far - u, near + far + u])
+        self._sizes = np.vstack([np.abs(V), *[np.abs(near) + np.abs(far) + np.abs(u)] * 2])
+        self.near[cancels], self.far[cancels] = np.arange(len(V), len(self.V)).reshape(2, -1)
+
     def _by_pair(self, alpha: Floats, spare: Floats | float = 0.0) -> tuple[Any, Any]:
         near = np.bincount(self.near, alpha, len(self.V))
         return near, np.bincount(self.far, (1 + spare) * alpha, len(self.V))
@@ -180,7 +188,7 @@ class SCML:
         return np.sqrt(w[used, None]) * self.basis[used]
 
     def _value(self, w: Floats) -> Rounded:
-        D, errors = distances(self.V, self._map(w))
+        D, errors = distances(self.V, self._map(w), self._sizes)
         slacks = 1 + D[self.near] - D[self.far]
         room = errors[self.near] + errors[self.far] + gamma(0)
         plain, most = (self.beta * w.sum() + np.maximum(slacks + r, 0).mean() for r in (0, room))
@@ -190,10 +198,10 @@ class SCML:
     def _bound(self, alpha: Floats) -> Rounded:
         near, far = self._by_pair(alpha)
         used, most = np.flatnonzero(near + far), -np.inf
-        V, near, far = self.V[used], near[used], far[used]
+        V, sizes, near, far = self.V[used], self._sizes[used], near[used], far[used]
         depth = 64 + max(np.bincount(self.near).max(), np.bincount(self.far).max())
         for B in np.split(self.basis, range(BLOCK, len(self.basis), BLOCK)):
-            lengths, moved = np.abs(B @ V.T), gamma(V.shape[1]) * (np.abs(B) @ np.abs(V.T))
+            lengths, moved = np.abs(B @ V.T), gamma(V.shape[1]) * (np.abs(B) @ sizes.T)
             # np.sum adds a row pairwise, which keeps the depth low.
             long = np.sum((lengths + moved) ** 2 * far, axis=1) * (1 + gamma(depth))
             short = np.sum(np.maximum(lengths - moved, 0) ** 2 * near, axis=1) * (1 - gamma(depth))

@@ -18,10 +18,13 @@ def inverse_triangle(R: Floats) -> Floats | None:
     return None if failed or not np.isfinite(K).all() else K
 
 
-def distances(V: Floats, L: Floats) -> tuple[Floats, Floats]:
-    """|L v|² for each row v, itself a rounded difference, and bounds on their errors."""
-    D = squared_norms(V @ L.T)
-    moved = gamma(V.shape[-1]) * np.sqrt(squared_norms(np.abs(V) @ np.abs(L.T)))
+def distances(V: Floats, L: Floats, sizes: Floats | None = None) -> tuple[Floats, Floats]:
+    """|L v|² for each row v, and bounds on their errors.
+
+    Each entry of V may carry a few roundings of its own size, or of its entry in `sizes`.
+    """
+    D, sizes = squared_norms(V @ L.T), np.abs(V) if sizes is None else sizes
+    moved = gamma(V.shape[-1]) * np.sqrt(squared_norms(sizes @ np.abs(L.T)))
     return D, gamma(len(L) + 8) * D + moved * (2.01 * np.sqrt(D) + moved)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from lmnn_sdp._types import Floats, Ints
 
 from .checks import check_map, check_weights
-from .numerics import blocks, lengths, mapped
+from .numerics import blocks, mapped
 from .volumes import listed, proof
 
 
@@ -22,12 +22,17 @@ def recheck(result: Any, X: Floats, codes: Ints | None = None) -> tuple[float, f
         raise ValueError("L is not the map that the weights make of the basis.")
     if not 0 <= beta < np.inf:
         raise ValueError(f"beta must be finite and not negative, not {beta}.")
-    slacks = 1 + lengths(X, a, near, L.T) - lengths(X, a, far, L.T)
+
+    def leads(t: Any, B: Floats) -> Floats:
+        """far² - near² along each row of B, as a product, in which nothing cancels."""
+        total = mapped(X[a[t]], X[far[t]], B.T) + mapped(X[a[t]], X[near[t]], B.T)
+        return total * mapped(X[near[t]], X[far[t]], B.T)
+
+    slacks = 1 - np.concatenate([leads(t, L).sum(axis=1) for t in blocks(len(a), X.shape[1])])
 
     alpha, gains = np.clip(proof(result, a.shape), 0, 1 / len(a)), np.zeros(len(basis))
     used = np.flatnonzero(alpha)
-    for t in (used[part] for part in blocks(len(used), X.shape[1])):
-        long, short = (mapped(X[a[t]], X[other[t]], basis.T) ** 2 for other in (far, near))
-        gains += alpha[t] @ (long - short)
+    for part in blocks(len(used), X.shape[1]):
+        gains += alpha[used[part]] @ leads(used[part], basis)
     scale = beta / gains.max() if gains.max() > beta else 1.0
     return float(beta * w.sum() + np.maximum(slacks, 0).mean()), float(scale * alpha.sum())

@@ -18,14 +18,18 @@ from .result import (
 
 if TYPE_CHECKING:
     from .api.certify import certify, find_impostors
+    from .api.itml import itml_model, solve_itml
     from .api.kernel import kernel_lmnn_model, solve_kernel_lmnn
     from .api.lmnn import solve_lmnn
+    from .api.lsml import lsml_model, solve_lsml
     from .api.mcml import mcml_model, solve_mcml
     from .api.mmc import mmc_model, solve_mmc
     from .api.model import lmnn_model
     from .api.multi_metric import solve_multi_metric_lmnn
     from .api.path import regularization_path
     from .api.pola import pola_model, solve_pola
+    from .api.scml import scml_model, solve_scml
+    from .api.sdml import sdml_model, solve_sdml
     from .api.triplets import solve_triplets, triplets_model
     from .classify import energy_predict, knn_predict
     from .core.protocols import Penalty
@@ -38,7 +42,10 @@ if TYPE_CHECKING:
     from .io.sdpa import export_sdpa
     from .io.storage import load, save
     from .plotting import plot_convergence, plot_embedding, plot_feature_weights
+    from .programs.divergence import ITMLResult, LSMLResult
     from .programs.kernel import KernelResult
+    from .programs.scml import SCMLResult
+    from .programs.sdml import SDMLResult
 
 __version__ = "0.1.0"
 
@@ -50,14 +57,18 @@ with suppress(RuntimeError):
 # Loaded on first use, so that a script pays only for what it calls.
 _MODULES = {
     "api.certify": "certify find_impostors",
+    "api.itml": "itml_model solve_itml",
     "api.kernel": "kernel_lmnn_model solve_kernel_lmnn",
     "api.lmnn": "solve_lmnn",
+    "api.lsml": "lsml_model solve_lsml",
     "api.mcml": "mcml_model solve_mcml",
     "api.mmc": "mmc_model solve_mmc",
     "api.model": "lmnn_model",
     "api.multi_metric": "solve_multi_metric_lmnn",
     "api.path": "regularization_path",
     "api.pola": "pola_model solve_pola",
+    "api.scml": "scml_model solve_scml",
+    "api.sdml": "sdml_model solve_sdml",
     "api.triplets": "solve_triplets triplets_model",
     "classify": "energy_predict knn_predict",
     "core.protocols": "Penalty",
@@ -70,7 +81,10 @@ _MODULES = {
     "io.sdpa": "export_sdpa",
     "io.storage": "load save",
     "plotting": "plot_convergence plot_embedding plot_feature_weights",
+    "programs.divergence": "ITMLResult LSMLResult",
     "programs.kernel": "KernelResult",
+    "programs.scml": "SCMLResult",
+    "programs.sdml": "SDMLResult",
     "result": "Interrupted LMNNResult MCMLResult MMCResult MultiMetricResult POLAResult Result "
     "Status TripletResult",
 }

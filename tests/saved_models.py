@@ -33,6 +33,13 @@ PENALIZED = {
     "TripletResult": ("solve_triplets", TUPLES, {"penalty": "logdet", "diagonal": True}),
     "LMNNResult-group": ("solve_lmnn", Y, {"penalty": "group", "sample_weight": WEIGHTS}),
 }
+SIMILAR, APART = TUPLES[:, :2], {"dissimilar": TUPLES[:, ::2]}
+PENALIZED |= {
+    "ITMLResult": ("solve_itml", SIMILAR, APART | {"bounds": (1, 9)}),
+    "LSMLResult": ("solve_lsml", TUPLES[:, [0, 2, 0, 1]], {}),
+    "SCMLResult": ("solve_scml", TUPLES, {"basis": np.tri(5, 4)}),
+    "SDMLResult": ("solve_sdml", SIMILAR, APART | {"balance": 1e-3}),
+}
 KINDS = [*SOLVERS, *ESTIMATORS, *PENALIZED]
 
 

@@ -16,6 +16,13 @@ from lmnn_sdp.core.registry import PROGRAMS, find_solver, load
 X, y = blobs(24)
 TUPLES = np.random.default_rng(0).integers(len(X), size=(400, 3))
 TUPLES = TUPLES[(y[TUPLES[:, 0]] == y[TUPLES[:, 1]]) & (y[TUPLES[:, 0]] != y[TUPLES[:, 2]])]
+FEW = TUPLES[TUPLES[:, 0] != TUPLES[:, 1]][:8]
+GIVEN = {
+    "tuples": (TUPLES,),
+    "listed pairs": (FEW[:, :2], FEW[:, ::2]),
+    "quadruplets": (FEW[:, [0, 2, 0, 1]],),
+    "triplets and basis": (TUPLES, np.random.default_rng(0).normal(size=(12, X.shape[1]))),
+}
 CASES = [(name, s) for name, entry in PROGRAMS.items() for s in (*entry.solvers, "scs", "clarabel")]
 # These are in the package for comparison, and need not close the gap.
 INEXACT = ("subgradient", "online")
@@ -25,7 +32,7 @@ def solve(name, **options):
     entry = PROGRAMS[name]
     settings = {**entry.settings, **({"n_landmarks": 5} if name == "kernel" else {})}
     return getattr(lmnn_sdp, entry.function)(
-        X, TUPLES if entry.given == "tuples" else y, **settings, **options
+        X, *GIVEN.get(entry.given, (y,)), **settings, **options
     )
 
 

@@ -51,6 +51,14 @@ PROGRAMS = {
                  "pairs", {"diagonal": False, "regularization": 0.0}),
     "pola": Entry("solve_pola", "POLAResult", "pola",
                   {"alm": "pola_alm", "online": "pola_online"}, "whole_conic", "pairs", {"C": 1.0}),
+    "itml": Entry("solve_itml", "ITMLResult", "itml", {"newton": "newton"}, "whole_conic",
+                  "listed pairs", {"bounds": (1.0, 10.0), "gamma": 1.0}),
+    "lsml": Entry("solve_lsml", "LSMLResult", "lsml", {"newton": "newton"}, "whole_conic",
+                  "quadruplets", {}),
+    "scml": Entry("solve_scml", "SCMLResult", "scml", {"basis-newton": "basis_newton"},
+                  "whole_conic", "triplets and basis", {"beta": 1e-2}),
+    "sdml": Entry("solve_sdml", "SDMLResult", "sdml", {"glasso": "glasso"}, "whole_conic",
+                  "listed pairs", {"balance": 1e-3, "sparsity": 0.01}),
 }
 # fmt: on
 

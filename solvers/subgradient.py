@@ -1,23 +1,27 @@
 """The solver of Weinberger & Saul (2009, Appendix A): projected subgradient descent on M.
 
 The subgradient changes only through the triplets that turn active or inactive. Triplets that
-have been active stay in the active set, and an exact search renews it every few steps. The
-running average of mu x (triplet is active) serves as the dual weights.
+have been active stay in the active set, and an exact search renews it every few steps. Each step
+leaves the weights mu x (triplet is active), and the best mix of the recent ones proves the bound.
 """
+
+from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
 from lmnn_sdp._limits import afford
-from lmnn_sdp._types import Floats
+from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.core.patience import Patience
 from lmnn_sdp.geometry.linalg import psd_factor, stack_maps
 from lmnn_sdp.losses.hinge import Weights
-from lmnn_sdp.losses.working_set import WorkingSet
+from lmnn_sdp.losses.working_set import PairList, WorkingSet
 from lmnn_sdp.programs.charge import Charge
 from lmnn_sdp.programs.penalized import Penalized
 from lmnn_sdp.result import Status
 
+from .mixing import Bundle, best_mix, mixing_work
 from .rounds import moved, weighted
 from .start import Start
 
@@ -26,11 +30,35 @@ STEPS_PER_SEARCH = 10
 GROW, SHRINK = 1.01, 0.5
 # The first step's length, relative to M.
 FIRST_STEP = 0.1
+# The schedule alone ends in a standstill, where all minorants are alike and no mix improves on
+# them. The step then starts again at the length that promises this multiple of the gap.
+RESTART = 10.0
 WIDEN = 0.1
-# Rounds in which neither the objective nor the bound gains tol / 10 before giving up.
+# A round gains nothing if it gains less than this share of the allowed gap.
+NO_GAIN = 0.1
+# Rounds in which neither the objective nor the bound gains before giving up.
 PATIENCE = 30
-# Share of the average that each round replaces: more forgets the start sooner, and is noisier.
+# The rounds whose steps are mixed, and the most entries that their minorants may hold.
+MIXED_ROUNDS, MIXED_ENTRIES = 20, 10_000_000
+# Mixes take about as long as the steps between them. A step counts as this many operations for
+# each triplet, plus the second number.
+TRIPLET_WORK, STEP_WORK = 200, 5_000_000
+# Between mixes, the share of the weights that each round replaces with its mean.
 FORGET = 0.1
+
+
+class _Round(NamedTuple):
+    """The minorants c - <G, M> of its steps. Bit s of `marks` is set on the terms of step s."""
+
+    pairs: PairList
+    marks: Ints
+    c: Floats
+    G: Floats
+
+    def weights(self, pairs: WorkingSet, shares: Floats) -> Floats:
+        """On those `pairs`, with one of the `shares` for each step."""
+        bits = np.arange(1 << len(shares))[:, None] >> np.arange(len(shares)) & 1
+        return pairs.limits * (bits @ shares).take(pairs.carried(self.pairs, self.marks))
 
 
 def refusal(program: Penalized) -> str | None:
@@ -40,11 +68,16 @@ def refusal(program: Penalized) -> str | None:
 
 def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
     pairs: WorkingSet | None = None
-    average: Floats = np.zeros(0)
-    charge = program.charge
-    step, L, best_L, patience = 0.0, start.L, start.L, Patience(PATIENCE, 1.0, monitor.tol / 10)
+    weights: Floats = np.zeros(0)
+    charge, (parts, _, width) = program.charge, start.L.shape
+    affordable = MIXED_ENTRIES // (STEPS_PER_SEARCH * parts * width**2)
+    recent: deque[_Round] = deque(maxlen=int(np.clip(affordable, 1, MIXED_ROUNDS)))
+    step, work, L, best_L, previous = 0.0, 0.0, start.L, start.L, np.inf
+    patience = Patience(PATIENCE, 1.0, NO_GAIN * monitor.tol)
     while True:
-        also = weighted(pairs, average)
+        also = weighted(pairs, weights)
+        for own in recent:
+            also = own.pairs if also is None else also.joined(own.pairs)
         survey = program.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
         if survey.objective <= monitor.objective:
             best_L = L
@@ -57,39 +90,75 @@ def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
         if survey.crowded or survey.objective > 2 * monitor.objective:
             L, step = best_L, step / 10  # the steps were far too long for the active set
             continue
-        share = 1.0 if pairs is None else FORGET
-        average = moved(survey.working_set, pairs, average)
-        pairs = survey.working_set
-        L, step, weights = _descend(pairs, charge, L, step, monitor)
-        average += share * (weights - average)
-        charge = charge.recentred(L, monitor.tol * monitor.objective)
-        monitor.offer_dual(charge.dual(Weights(survey, average)))
+        allowance, gap = monitor.tol * monitor.objective, monitor.objective - monitor.lower_bound
+        promise = RESTART * gap if 0 <= previous - survey.objective < NO_GAIN * allowance else 0.0
+        weights, pairs = moved(survey.working_set, pairs, weights), survey.working_set
+        L, step, last = _descend(pairs, charge, L, step, promise, monitor)
+        previous, charge = survey.objective, charge.recentred(L, allowance)
+        recent.append(last)
+        work += len(last.c) * (TRIPLET_WORK * weights.size + 20 * parts * width**3 + STEP_WORK)
+        if work > mixing_work(STEPS_PER_SEARCH * len(recent), parts, width):
+            weights, work = _mixed(pairs, weights, recent, charge, L, allowance), 0.0
+        else:
+            mean = last.weights(pairs, np.full(len(last.c), 1 / len(last.c)))
+            weights += (FORGET if weights.any() else 1) * (mean - weights)
+        monitor.offer_dual(charge.dual(Weights(survey, weights)))
+
+
+def _mixed(
+    pairs: WorkingSet,
+    weights: Floats,
+    recent: deque[_Round],
+    charge: Charge,
+    L: Floats,
+    allowance: float,
+) -> Floats:
+    """The best mix of those `weights` and the recent steps', for the charge as it bends at L."""
+    c = np.concatenate([[weights.sum()], *(own.c for own in recent)])
+    G = np.concatenate([pairs.gram(weights)[None], *(own.G for own in recent)])
+    M, charge = L.mT @ L, charge.recentred(L, 0.0)
+    bend = None if charge.cornered else charge.bend(L)
+    B = np.zeros_like(M) if bend is None else bend[None]
+    guess = M + (np.trace(M, 0, 1, 2).mean() or 1.0) / M.shape[1] * np.eye(M.shape[1])
+    blocks = [-G, charge.slope(M) - B @ M @ B, B, guess]
+    if charge.diagonal:
+        blocks = [np.diagonal(A[..., 0, :, :], 0, -2, -1)[..., None, None] for A in blocks]
+    S, price, B, guess = blocks
+    shares = best_mix(Bundle(c, S, np.ones((1, len(c))), price, B), guess, allowance)
+    first, *others = np.split(shares, np.cumsum([1, *(len(own.c) for own in recent)])[:-1])
+    mix = first * weights
+    for own, own_shares in zip(recent, others, strict=True):
+        mix += own.weights(pairs, own_shares)
+    return mix
 
 
 def _descend(
-    pairs: WorkingSet, charge: Charge, L: Floats, step: float, monitor: Monitor
-) -> tuple[Floats, float, Floats]:
-    """Some steps on a fixed active set. Returns L, the step size, and the mean weights."""
+    pairs: WorkingSet, charge: Charge, L: Floats, step: float, promise: float, monitor: Monitor
+) -> tuple[Floats, float, _Round]:
+    """Some steps on a fixed active set. The first is long enough to `promise` that fall."""
     slacks = pairs.slacks(pairs.points.mapped(L))
     loss, active = charge.value(L) + np.sum(pairs.limits * slacks.clip(0)), slacks > 0
-    G, times_active = pairs.gram(pairs.limits * active), np.zeros(active.shape)
-    for _ in range(STEPS_PER_SEARCH):
+    G, marks = pairs.gram(pairs.limits * active), np.zeros(active.shape, np.uint16)
+    weights, grams = [], []
+    for index in range(STEPS_PER_SEARCH):
         afford(20 * G.size * L.shape[2])
         M = L.mT @ L
         gradient = (charge.slope(M) - G) * (np.eye(M.shape[1]) if charge.diagonal else 1)
-        if step == 0:
-            size, slope = (max(float(np.linalg.norm(A)), 1) for A in (M, gradient))
-            step = FIRST_STEP * (size / slope)
+        size, slope = (max(float(np.linalg.norm(A)), 1) for A in (M, gradient))
+        step, promise = max(step or FIRST_STEP * size / slope, promise / slope**2), 0.0
         L = stack_maps([psd_factor(block) for block in M - step * gradient])
         slacks = pairs.slacks(pairs.points.mapped(L))
         previous, loss = loss, charge.value(L) + np.sum(pairs.limits * slacks.clip(0))
         step *= GROW if loss <= previous else SHRINK
-        G += _gram_of_changes(pairs, active, slacks > 0)
+        G = G + _gram_of_changes(pairs, active, slacks > 0)
         active = slacks > 0
-        times_active += active
+        marks |= active * np.uint16(1 << index)
+        weights.append(np.sum(pairs.limits * active))
+        grams.append(G)
         if monitor.time_left <= 0:
             break
-    return L, step, pairs.limits * times_active / STEPS_PER_SEARCH
+    used = pairs.chosen(marks.any(axis=1))
+    return L, step, _Round(used, used.carried(pairs, marks), np.array(weights), np.array(grams))
 
 
 def _gram_of_changes(pairs: WorkingSet, before: np.ndarray, after: np.ndarray) -> Floats:

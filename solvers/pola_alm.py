@@ -7,6 +7,7 @@ rounding, which first-order steps on unscaled data do not.
 A point is one vector: the whitened matrix N, flattened, and then b - 1.
 """
 
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,10 @@ from lmnn_sdp.core.patience import Patience
 from lmnn_sdp.geometry.linalg import psd_factor
 from lmnn_sdp.geometry.pair_operator import pair_operator
 from lmnn_sdp.programs.pola import NEGLIGIBLE, POLAProblem, Scaling, Start
+from lmnn_sdp.programs.pola_pairs import Dual, Ramp, Terms
 from lmnn_sdp.result import Status
+
+from .pola_mixing import mixed
 
 # The first hinge penalty, in units of the weight that moves a typical pair by 1, and at most in
 # units of C: fewer rounds against harder subproblems.
@@ -42,6 +46,8 @@ SLOPE_SHARE, MAX_TRIALS = 0.3, 30
 REWARD_SHARE, MAX_REWARD = 0.2, 0.01
 # Rounds without a smaller gap before giving up.
 PATIENCE = 13
+# The rounds whose weights are mixed for the bound.
+MIXED_ROUNDS = 2
 
 
 class _Trial(NamedTuple):
@@ -59,54 +65,61 @@ class _State(NamedTuple):
     """What one round hands the next. `point` and `cone` are along the principal axes, unscaled."""
 
     point: Floats
-    weights: Floats
     cone: Floats
+    dual: Dual
+    terms: Terms
 
 
 class _Subproblem:
     """The augmented Lagrangian for fixed multipliers, in coordinates that suit its penalty."""
 
     def __init__(self, problem: POLAProblem, state: _State, penalty: float, slack: float) -> None:
-        self.problem, self.weights, self.penalty = problem, state.weights, penalty
-        self.d = len(problem.axes.variances)
-        n_curved = len(self.on_margin(state.weights)) if state.weights.any() else len(state.weights)
+        self.problem, self.terms, self.penalty = problem, state.terms, penalty
+        pairs, self.signs, self.counts, weights = state.terms
+        self.d, self.multipliers = len(problem.axes.variances), weights * (self.counts == 1)
+        n_curved = self.counts[self.on_margin(weights)].sum() if weights.any() else problem.count
         stiffness = penalty * max(n_curved, self.d)
-        scaling = Scaling(problem, stiffness)
-        self.rows, self.basis = scaling.rows, scaling.basis
+        self.scaling = scaling = Scaling(problem, stiffness)
         # One pass over the pairs, and one eigendecomposition.
-        self.work = self.d**2 * (2 * min(len(problem.pairs), 2 * len(self.rows)) + 16 * self.d)
+        self.work = self.d**2 * (2 * min(len(pairs), 2 * len(scaling.rows)) + 16 * self.d)
         afford(2 * self.work)
-        self.operator = pair_operator(self.rows, problem.pairs)
+        self.operator = pair_operator(scaling.rows, pairs)
         self.ridge = np.append(scaling.ridge, 1.0)
         self.units = np.sqrt(self.ridge)
         self.start, self.cone = state.point / self.units, state.cone * self.units
         self.cone_penalty = np.full_like(self.ridge, CONE_BALANCE * stiffness)
         self.cone_penalty[-1] = CONE_BALANCE * (1 + stiffness)
-        self.reward = self._reward(slack)
+        self.reward = self._reward(state.dual, slack)
+        self.rest = self._slope(state.dual) - self._held_slope(weights)
         self.cg_steps = 0
 
     def matrix(self, point: Floats) -> Floats:
         return point[:-1].reshape(self.d, self.d)
 
-    def state(self, trial: _Trial) -> _State:
-        return _State(trial.point * self.units, trial.weights, trial.cone / self.units)
+    def _slope(self, dual: Dual) -> Floats:
+        """Of the loss's minorant."""
+        totals, _, H = dual.sums
+        return np.append(H[0] - H[1], totals[1] - totals[0]) * self.units
 
-    def _reward(self, cost: float) -> Floats:
+    def _held_slope(self, weights: Floats) -> Floats:
+        signed = weights * self.counts * self.signs
+        return np.append(self.operator.scatter(signed), -signed.sum())
+
+    def _reward(self, dual: Dual, cost: float) -> Floats:
         """A relief of the similar pairs' pull that costs the bound about `cost`.
 
         The weights that result pull slightly more than stationarity asks, which puts them strictly
         inside their cone. An error smaller than that surplus then costs the bound nothing.
         """
-        pull = self.weights * (self.problem.signs > 0)
-        scatter = np.append(self.operator.scatter(pull), 0.0)
-        return scatter * cost / max(scatter @ self.start, pull.sum(), cost / MAX_REWARD)
+        scatter = np.append(dual.sums.H[0], 0.0) * self.units
+        return scatter * cost / max(scatter @ self.start, dual.sums.totals[0], cost / MAX_REWARD)
 
     def at(self, point: Floats, violations: Floats | None = None) -> _Trial:
         afford(self.work)
         if violations is None:
             distances = self.operator.distances(self.matrix(point))
-            violations = self.problem.violations(distances, 1 + point[-1])
-        weights = np.clip(self.weights + self.penalty * violations, 0, self.problem.C)
+            violations = 1 + self.signs * (distances - 1 - point[-1])
+        weights = np.clip(self.multipliers + self.penalty * violations, 0, self.problem.C)
         shifted = self.cone - self.cone_penalty * point
         values, vectors = np.linalg.eigh(self.matrix(shifted))
         cone = np.append((vectors * np.maximum(values, 0)) @ vectors.T, max(shifted[-1], 0))
@@ -116,28 +129,27 @@ class _Subproblem:
         return np.flatnonzero((weights > 0) & (weights < self.problem.C))
 
     def multiplier_gain(self, trial: _Trial) -> float:
-        hinges = np.sum((trial.weights - self.weights) ** 2) / self.penalty
+        hinges = self.counts @ (trial.weights - self.terms.weights) ** 2 / self.penalty
         return (hinges + np.sum((trial.cone - self.cone) ** 2 / self.cone_penalty)) / 2
 
-    def dual_estimate(self, trial: _Trial) -> float:
-        """The bound that the new weights would prove if the subproblem were solved exactly."""
-        penalty = self.ridge @ trial.point**2 / 2
-        return penalty + trial.weights @ trial.violations - trial.cone @ trial.point
+    def dual_estimate(self, trial: _Trial, dual: Dual) -> float:
+        """The bound that the new weights would prove if they were exactly stationary."""
+        slope = self.ridge * trial.point / 2 + self._slope(dual) - trial.cone
+        return 2 * dual.sums.totals[1] + slope @ trial.point
 
     def gradient(self, trial: _Trial) -> Floats:
-        signed = trial.weights * self.problem.signs
-        return self._own_gradient(trial) + np.append(self.operator.scatter(signed), -signed.sum())
+        return self._own_gradient(trial) + self._held_slope(trial.weights)
 
     def _own_gradient(self, trial: _Trial) -> Floats:
-        return self.ridge * trial.point - self.reward - trial.cone
+        return self.ridge * trial.point + self.rest - self.reward - trial.cone
 
     def newton_direction(self, trial: _Trial, gradient: Floats) -> Floats:
         """Solved in the eigenvectors Q of the cone's multiplier, where its Hessian is diagonal."""
         Q, ridge = trial.cone_vectors, self.matrix(self.ridge)
         curved = self.on_margin(trial.weights)
         stride = 1 + len(curved) // max(CURVATURE_PAIRS, MANY_PAIRS_EACH * self.d**2 // 2)
-        operator = pair_operator(self.rows @ Q, self.problem.pairs[curved[::stride]])
-        penalty = self.penalty * stride
+        operator = pair_operator(self.scaling.rows @ Q, self.terms.pairs[curved[::stride]])
+        penalty = self.penalty * stride * self.counts[curved[::stride]]
         slopes = np.append(_projection_slopes(trial.cone_values), trial.cone[-1] > 0)
         # The damping gives the step a length where no pair is on its margin.
         diagonal = self.cone_penalty * slopes + 1e-6 * self.penalty
@@ -151,8 +163,8 @@ class _Subproblem:
             return diagonal * step + np.append(curvature, step[-1] - changes.sum())
 
         squares = Q**2
-        estimate = penalty * operator.curvature() + squares.T @ ridge @ squares
-        scale = diagonal + np.append(estimate, 1 + self.penalty * len(curved))
+        estimate = operator.curvature(penalty) + squares.T @ ridge @ squares
+        scale = diagonal + np.append(estimate, 1 + penalty.sum())
         shape = (len(gradient),) * 2
         step = cg(
             LinearOperator(shape, hessian_times, dtype=float),
@@ -167,12 +179,12 @@ class _Subproblem:
     def line_search(self, start: _Trial, direction: Floats, slope: float) -> _Trial:
         """Follows the slope, since near the end the value changes by less than its rounding."""
         distances = self.operator.distances(self.matrix(direction))
-        changes = self.problem.signs * (distances - direction[-1])
+        changes = self.signs * (distances - direction[-1])
         low, low_slope, high, high_slope = 0.0, slope, 1.0, 0.0
         length, best = 1.0, start
         for _ in range(MAX_TRIALS):
             trial = self.at(start.point + length * direction, start.violations + length * changes)
-            new_slope = self._own_gradient(trial) @ direction + trial.weights @ changes
+            new_slope = self._own_gradient(trial) @ direction + trial.weights @ (self.counts * changes)
             if abs(new_slope) <= -SLOPE_SHARE * slope or (new_slope <= 0 and length == 1):
                 return trial
             if new_slope < 0:
@@ -195,34 +207,47 @@ def refusal(program: POLAProblem) -> None:
 
 
 def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None:
-    variances, size = problem.axes.variances, len(problem.axes.variances) ** 2
-    K = start.L @ problem.axes.directions
-    state = _State(np.append(K.T @ K, start.threshold - 1), start.weights, np.zeros(size + 1))
+    axes, size = problem.axes, len(problem.axes.variances) ** 2
     penalty = FIRST_PENALTY_OF_C * problem.C
     # Few pairs for each unknown can often all be satisfied, by weights far below C.
-    if len(problem.pairs) < MANY_PAIRS_EACH * size / 2:
-        penalty = 1 / max(variances.sum() ** 2 / FIRST_PENALTY, 1 / penalty)
-    patience = Patience(PATIENCE, 0.99)
+    if problem.count < MANY_PAIRS_EACH * size / 2:
+        penalty = 1 / max(axes.variances.sum() ** 2 / FIRST_PENALTY, 1 / penalty)
+    K, held = start.L @ axes.directions, problem.hinges.held(start.weights)
+    ramp = Ramp(axes.rows @ K.T, axes.rows[:, :0], start.threshold, penalty, problem.C, held)
+    point = np.append(K.T @ K, start.threshold - 1)
+    state = _State(point, np.zeros(size + 1), *problem.hinges.survey(axes.rows, ramp))
+    recent: deque[Dual] = deque(maxlen=MIXED_ROUNDS)
+    patience, settled = Patience(PATIENCE, 0.99), False
     while not monitor.done:
         subproblem = _Subproblem(problem, state, penalty, REWARD_SHARE * _allowance(monitor))
-        trial, solved = _minimise(subproblem, monitor)
-        state = subproblem.state(trial)
+        trial, solved = _minimise(subproblem, INNER_SHARE ** (2 if settled else 1), monitor)
+        _offer(subproblem, trial, monitor)
+        state = _surveyed(subproblem, trial)
+        recent.append(state.dual)
+        monitor.offer_dual(state.dual)
+        shortfall = monitor.objective - subproblem.dual_estimate(trial, state.dual)
+        if monitor.gap > monitor.tol and monitor.objective - monitor.lower_bound > 2 * shortfall:
+            size = np.trace(subproblem.matrix(trial.point))
+            monitor.offer_dual(mixed(problem, recent, subproblem.scaling, size, _allowance(monitor)))
         monitor.record()
-        if solved:
+        if DEBUG: DEBUG(locals())
+        # Once the multipliers are good enough, only more exact steps can close the gap.
+        settled = shortfall < _allowance(monitor) / 2
+        if solved and not settled:
             penalty *= FAST_GROWTH if subproblem.cg_steps <= EASY_CG_STEPS else GROWTH
-        if patience.runs_out(monitor.gap, counts=penalty > problem.C or not solved):
+        if patience.runs_out(monitor.gap, counts=penalty > problem.C or settled or not solved):
             return Status.STALLED
     return None
 
-
+DEBUG = None
 def _allowance(monitor: Monitor) -> float:
     return monitor.tol * max(monitor.objective, 1)
 
 
-def _minimise(subproblem: _Subproblem, monitor: Monitor) -> tuple[_Trial, bool]:
+def _minimise(subproblem: _Subproblem, share: float, monitor: Monitor) -> tuple[_Trial, bool]:
     """The end of one subproblem, and whether it was solved before the limit on steps."""
     trial = subproblem.at(subproblem.start)
-    for step in range(1, MAX_NEWTON_STEPS + 1):
+    for _ in range(MAX_NEWTON_STEPS):
         try:
             gradient = subproblem.gradient(trial)
             direction = subproblem.newton_direction(trial, gradient)
@@ -233,24 +258,22 @@ def _minimise(subproblem: _Subproblem, monitor: Monitor) -> tuple[_Trial, bool]:
             with time_limit(lambda: np.inf):
                 _offer(subproblem, trial, monitor)
             raise
-        solved = -slope <= INNER_SHARE * subproblem.multiplier_gain(trial)
-        if solved or step == MAX_NEWTON_STEPS or monitor.done:
-            _offer(subproblem, trial, monitor)
-            # Once the multipliers are good enough, only more exact steps can close the gap.
-            shortfall = monitor.objective - subproblem.dual_estimate(trial)
-            if monitor.done or shortfall > _allowance(monitor) / 2:
-                break
+        if (solved := -slope <= share * subproblem.multiplier_gain(trial)) or monitor.done:
+            break
     return trial, solved
 
 
 def _offer(subproblem: _Subproblem, trial: _Trial, monitor: Monitor) -> None:
-    problem, K = subproblem.problem, psd_factor(subproblem.matrix(trial.point), NEGLIGIBLE)
-    primal = problem.rescaled(K @ subproblem.basis.T, 1 + max(trial.point[-1], 0))
-    monitor.offer(primal)
-    monitor.offer_dual(trial.weights)
-    if monitor.lower_bound < subproblem.dual_estimate(trial) - _allowance(monitor):
-        # The reward misses pairs without weight, yet a far row's may be all that holds a direction.
-        similar = problem.signs > 0
-        least = REWARD_SHARE * _allowance(monitor) / (primal[1] * similar.sum())
-        weights = np.maximum(trial.weights, min(least, problem.C) * similar)
-        monitor.offer_dual(weights)
+    L = psd_factor(subproblem.matrix(trial.point), NEGLIGIBLE) @ subproblem.scaling.basis.T
+    rest = subproblem.rest @ trial.point + subproblem.rest[-1]
+    monitor.offer(subproblem.problem.rescaled(L, 1 + max(trial.point[-1], 0), subproblem.terms, rest))
+
+
+def _surveyed(subproblem: _Subproblem, trial: _Trial) -> _State:
+    """The next round's start, after a pass over all pairs. N may not be quite PSD."""
+    problem, N, units = subproblem.problem, subproblem.matrix(trial.point), subproblem.units
+    Z, less = (subproblem.scaling.rows @ psd_factor(part).T for part in (N, -N))
+    held = subproblem.terms._replace(weights=trial.weights)
+    ramp = Ramp(Z, less, 1 + trial.point[-1], subproblem.penalty, problem.C, held)
+    found = problem.hinges.survey(problem.axes.rows, ramp)
+    return _State(trial.point * units, trial.cone / units, *found)

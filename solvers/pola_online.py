@@ -4,17 +4,24 @@ It is not a method for the batch program, which only scores it. Its relaxation Î
 value at which a step is that of a squared hinge of weight C.
 """
 
+from collections import deque
+
 import numpy as np
 from scipy.linalg import eigh
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.geometry.linalg import psd_factor
-from lmnn_sdp.programs.pola import NEGLIGIBLE, POLAProblem, Start
+from lmnn_sdp.programs.pola import MAX_LISTED, NEGLIGIBLE, POLAProblem, Scaling, Start
+from lmnn_sdp.programs.pola_pairs import Dual
 from lmnn_sdp.result import Status
+
+from .pola_mixing import mixed
 
 # Pairs between two looks at the clock, at most, and the operations that they may take.
 PAIRS_PER_CHECK, WORK_PER_CHECK = 100, 1e9
+# The passes whose steps are mixed for the bound, and the most weights that they may hold.
+MIXED_PASSES, MIXED_WEIGHTS = 10, 2 * MAX_LISTED
 
 
 def update(
@@ -37,30 +44,34 @@ def update(
     return float(threshold), steps
 
 
-def refusal(program: POLAProblem) -> None:
-    return None
+def refusal(program: POLAProblem) -> str | None:
+    many = f"its {program.count:,} pairs are above the limit of {MAX_LISTED:,}. Use solver='alm'."
+    return many if program.count > MAX_LISTED else None
 
 
 def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None:
-    """One iteration is a pass in random order. A pair's weight is the sum of its steps."""
+    """One iteration is a pass in random order. Its steps are weights for the bound."""
     from sklearn.utils import check_random_state
 
     random = check_random_state(start.random_state)
     axes = problem.axes
     K = start.L @ axes.directions
-    M, threshold, weights = K.T @ K, start.threshold, start.weights.copy()
+    M, threshold, scaling = K.T @ K, start.threshold, Scaling(problem, problem.C * problem.count)
+    recent: deque[Dual] = deque(maxlen=min(MIXED_PASSES, MIXED_WEIGHTS // problem.count))
     step = int(np.clip(WORK_PER_CHECK / len(M) ** 3, 1, PAIRS_PER_CHECK))
     while not monitor.done:
-        order = random.permutation(len(problem.pairs))
+        order, weights = random.permutation(problem.count), np.zeros(problem.count)
         for first in range(0, len(order), step):
             batch = order[first : first + step]
             pairs, signs = problem.pairs[batch], problem.signs[batch]
             threshold, steps = update(M, threshold, axes.rows, pairs, signs, problem.C)
-            weights[batch] += steps
+            weights[batch] = steps
             if monitor.done:
                 break
         primal = psd_factor(M, NEGLIGIBLE) @ axes.directions.T, threshold
         monitor.offer(primal)
-        monitor.offer_dual(problem.best_multiple(weights))
+        recent.append(problem.hinges.weigh(axes.rows, weights))
+        size, allowance = np.diag(M) @ (1 / scaling.stretch), monitor.tol * monitor.objective
+        monitor.offer_dual(mixed(problem, recent, scaling, size, allowance))
         monitor.record()
     return None

@@ -85,16 +85,16 @@ def solve_pola(
         max_iter = _ONLINE_PASSES
     monitor = Monitor(tol, max_iter, max_time, verbose)
     program = state(X, y, similar, dissimilar, C)
-    d, weights = program.X.shape[1], np.zeros(len(program.pairs))
+    d, weights = program.X.shape[1], None
     L = np.zeros((1, d)) if warm_start is None else check_map("warm_start", warm_start, d)
-    if isinstance(warm_start, POLAResult) and len(warm_start.dual) == len(weights):
+    if isinstance(warm_start, POLAResult) and len(warm_start.dual) == program.count:
         weights = np.minimum(warm_start.dual, program.C)
     start = Start(L, getattr(warm_start, "threshold", 1.0), weights, random_state)
 
     def begin() -> Start:
         monitor.offer(start[:2])
         width = len(program.axes.variances)
-        monitor.reserve(len(weights) * (width**2 + 300 * width + 3_000) + 80 * width**3)
+        monitor.reserve(program.hinges.check_work(width) + 80 * width**3)
         monitor.offer_dual(weights)
         monitor.record()
         return start

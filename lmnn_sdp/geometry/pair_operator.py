@@ -43,11 +43,11 @@ class DifferenceOperator:
             total += V.T @ (weights[part, None] * V)
         return total
 
-    def curvature(self) -> Floats:
-        """An estimate of Σ C_p², entry by entry: the diagonal of `scatter` after `distances`."""
+    def curvature(self, weights: Floats) -> Floats:
+        """An estimate of Σ weights_p C_p², entry by entry."""
         stride = 1 + len(self.pairs) // CURVATURE_SAMPLE
         squares = Scatter(*self.pairs[::stride].T).differences(self.X) ** 2
-        return stride * (squares.T @ squares)
+        return stride * (squares.T * weights[::stride]) @ squares
 
     def _blocks(self) -> Iterable[tuple[slice, Floats]]:
         pairs = Scatter(*self.pairs.T)

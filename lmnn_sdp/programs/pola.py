@@ -17,24 +17,29 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lmnn_sdp._limits import afford, check_memory
-from lmnn_sdp._types import Floats
+from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.core.protocols import Answer, Scored
 from lmnn_sdp.geometry.linalg import canonical, psd_factor
 from lmnn_sdp.geometry.rounding import RESOLUTION, Centred, Rounded, gamma
 from lmnn_sdp.geometry.scatter import Scatter
 from lmnn_sdp.geometry.whitening import span_of
 
-from .similarity import Pairs, fields_of, model_size_fault
+from .pola_pairs import Dual, ListedHinges, Sums, Terms
+from .pola_tiles import TiledHinges
+from .similarity import ClassPairs, Pairs, fields_of, model_size_fault
 
 if TYPE_CHECKING:
     from .models import Model
 
 # Eigenvalues of a solver's metric below this share of the largest are left out of its map.
 NEGLIGIBLE = 1e-11
-# The proof holds a weight for every pair, and a solver some 120 bytes.
-MAX_PAIRS = 15_000_000
-# Numbers that a solver holds for each pair, and for each entry of the metric.
+# The proof holds a weight for every pair, and a solver some 120 bytes for each that is listed.
+MAX_PAIRS, MAX_LISTED = 500_000_000, 15_000_000
+# Numbers that a solver holds for each listed pair, and for each entry of the metric.
 PER_PAIR, PER_ENTRY = 15, 40
+# Of the pairs that labels imply, a solver holds this many, or that many for each entry of the
+# metric: fewer passes over all pairs against dearer steps.
+HELD_PAIRS, HELD_PER_ENTRY = 100_000, 3
 
 
 class Start(NamedTuple):
@@ -42,7 +47,7 @@ class Start(NamedTuple):
 
     L: Floats
     threshold: float
-    weights: Floats
+    weights: Floats | None
     random_state: Any
 
 
@@ -60,29 +65,40 @@ class Axes(NamedTuple):
 
 
 class POLAProblem:
-    """A `Program`. Solvers offer (L, b) in the units of X, and a weight for each of `pairs`.
+    """A `Program`. Solvers offer (L, b) in the units of X, and a `Dual` or plain weights.
 
-    Those list the similar pairs first, and `signs` holds their y_p.
+    Those are one for each of `pairs`, which list the similar ones first. `signs` holds their y_p.
     """
 
     name = "pola"
 
     def __init__(self, X: Floats, pairs: Pairs, C: float = 1.0) -> None:
-        if sum(pairs.counts) > MAX_PAIRS:
+        self.count, labelled = sum(pairs.counts), isinstance(pairs, ClassPairs)
+        if self.count > (limit := MAX_PAIRS if labelled else MAX_LISTED):
             raise ValueError(
-                f"POLA on {sum(pairs.counts):,} pairs is above the limit of {MAX_PAIRS:,}. Pass a "
+                f"POLA on {self.count:,} pairs is above the limit of {limit:,}. Pass a "
                 "sample as similar= and dissimilar=, or use the POLA estimator, which draws one."
             )
         self.rows, self.C, self._fields = Centred(X), C, fields_of(pairs)
         self.X, self._every = self.rows.values, pairs.scatter(similar_only=False)
-        self.pairs = np.concatenate(pairs.listed())
-        self.signs = np.repeat([1.0, -1.0], pairs.counts)
+        capacity = max(HELD_PAIRS, HELD_PER_ENTRY * min(X.shape) ** 2)
+        self.hinges, self.n_held = ListedHinges(pairs), self.count
+        if isinstance(pairs, ClassPairs) and self.count > 2 * capacity:
+            self.hinges, self.n_held = TiledHinges(pairs, capacity), capacity
+
+    @property
+    def pairs(self) -> Ints:
+        return self.hinges.pairs
+
+    @property
+    def signs(self) -> Floats:
+        return self.hinges.signs
 
     @cached_property
     def axes(self) -> Axes:
         """A rotation leaves the program as it is, and keeps wide directions apart from faint."""
         n, d = self.X.shape
-        entries = PER_PAIR * len(self.pairs) + PER_ENTRY * min(n, d) ** 2 + 10 * n * d
+        entries = self.count + PER_PAIR * self.n_held + PER_ENTRY * min(n, d) ** 2 + 10 * n * d
         check_memory(entries, f"POLA on {n:,} x {d:,}", "Take fewer pairs or features.")
         span = span_of(self.X) if d > n else None
         R = self._every.root(self.rows.X if span is None else self.X @ span.axes)
@@ -91,22 +107,38 @@ class POLAProblem:
         directions = turn[::-1].T if span is None else span.axes @ turn[::-1].T
         outside = np.zeros(n) if span is None else span.outside
         rows = self.rows.times_with_errors(directions, tolerance=0.0, by_entry=True)
-        return Axes(values[::-1] ** 2 / len(self.pairs), directions, *rows, outside)
+        return Axes(values[::-1] ** 2 / self.count, directions, *rows, outside)
 
     def score(self, primal: tuple[Floats, float], seconds: float) -> Scored:
         return Scored(self.objective(*primal), primal)
 
-    def prove(self, weights: Floats | None) -> Scored:
-        weights = np.zeros(len(self.pairs)) if weights is None else np.clip(weights, 0, self.C)
-        return Scored(self.lower_bound(weights), weights)
+    def prove(self, dual: Dual | Floats | None) -> Scored:
+        if dual is None:
+            return Scored(0.0, None)
+        if not isinstance(dual, Dual):
+            dual = self.hinges.weigh(self.axes.rows, np.clip(dual, 0, self.C))
+        gain, curvature = _dual_terms(dual.sums)
+        return Scored(gain - curvature / 2, dual)
 
-    def check(self, primal: tuple[Floats, float], dual: Floats, seconds: float) -> Answer:
+    def check(self, primal: tuple[Floats, float], dual: Dual | None, seconds: float) -> Answer:
         L, threshold = canonical(primal[0], self.X), float(primal[1])
-        fields = self._fields | {"L": L, "threshold": threshold, "dual": dual, "C": self.C}
-        return Answer(self._checked_objective(L, threshold), self._checked_bound(dual), fields)
+        weights = np.zeros(self.count) if dual is None else self.hinges.listed(dual)
+        bound = Rounded(0.0) if dual is None else self._checked_bound(weights.clip(0, self.C, weights))
+        fields = self._fields | {"L": L, "threshold": threshold, "dual": weights, "C": self.C}
+        return Answer(self._checked_objective(L, threshold), bound, fields)
+
+    def pull(self, total: float) -> Dual:
+        """That `total` of weight, spread evenly over the similar pairs."""
+        factors = np.array([total / self.hinges.counts[0], 0.0])
+        sums = Sums(np.array([total, 0.0]), factors, np.multiply.outer(factors, self._similar))
+        return Dual(sums, ((factors, np.broadcast_to(1.0, self.count)),))
+
+    @cached_property
+    def _similar(self) -> Floats:
+        return self.hinges.given.scatter(similar_only=True).matrix(self.axes.rows)
 
     def too_large(self) -> str | None:
-        return model_size_fault(len(self.pairs), self.X.shape[1])
+        return model_size_fault(self.count, self.X.shape[1])
 
     def model(self, rows: Floats, ridge: Floats | float = 1.0) -> "Model":
         """On those `rows`, in which |M|² is the sum of `ridge` x M², entry by entry."""
@@ -137,50 +169,45 @@ class POLAProblem:
         """The objective at M = L'L and b = `threshold`; infinite if b < 1."""
         if threshold < 1:
             return np.inf
-        distances = Scatter(*self.pairs.T).distances(self.rows.times(L.T))
-        return self._value(L, threshold, self.violations(distances, threshold))
+        return _penalty(L, threshold) + self.C * self.hinges.loss(self.rows.times(L.T), threshold)
 
     def _checked_objective(self, L: Floats, threshold: float) -> Rounded:
-        mapped = self.rows.times_with_errors(L.T)
-        distances, room = Scatter(*self.pairs.T).distances_with_errors(*mapped)
-        violations = self.violations(distances, threshold)
-        room += gamma(0) * (distances + threshold + 1)
-        most = self._value(L, threshold, violations + room) + gamma(L.shape[1]) * np.sum(L**2) ** 2
-        most *= 1 + gamma(64)
-        return Rounded(float(most), float(most - self._value(L, threshold, violations)))
+        losses = self.hinges.checked_loss(*self.rows.times_with_errors(L.T), threshold)
+        plain, most = (_penalty(L, threshold) + self.C * loss for loss in losses)
+        most = (most + gamma(L.shape[1]) * np.sum(L**2) ** 2) * (1 + gamma(64))
+        return Rounded(float(most), float(most - plain))
 
-    def rescaled(self, L: Floats, threshold: float) -> tuple[Floats, float]:
-        """The best multiple of (M, b): where C is large, a little more clears costly violations."""
-        margins = 1 - self.violations(
-            Scatter(*self.pairs.T).distances(self.rows.times(L.T)), threshold
-        )
-        curvature = np.sum((L @ L.T) ** 2) + threshold**2
-        # The slope in the multiple t rises by C x margin at each kink t = 1 / margin.
-        kinks = np.sort(margins[margins > 0])[::-1]
-        pulls = threshold + self.C * (margins[margins < 0].sum() + np.cumsum(kinks[::-1])[::-1])
-        candidates = np.minimum(pulls / curvature, 1 / kinks)
-        free = (threshold + self.C * margins[margins < 0].sum()) / curvature
-        multiple = candidates.max(initial=max(free, 1 / threshold))
+    def rescaled(
+        self, L: Floats, threshold: float, terms: Terms | None = None, rest: float = 0.0
+    ) -> tuple[Floats, float]:
+        """The best multiple of (M, b): where C is large, a little more clears costly violations.
+
+        It is judged on those `terms`, and on a `rest` of the loss with that slope in the multiple.
+        """
+        pairs, signs, counts, _ = terms or self.hinges.held()
+        margins = signs * (threshold - Scatter(*pairs.T).distances(self.rows.times(L.T)))
+        curvature, shares = np.sum((L @ L.T) ** 2) + threshold**2, self.C * counts * margins
+        # The slope in the multiple t rises by a pair's share at its kink t = 1 / margin.
+        kinks = np.flatnonzero(margins > 0)
+        kinks, pull = kinks[np.argsort(margins[kinks])], threshold - rest + shares[margins < 0].sum()
+        candidates = np.minimum((pull + np.cumsum(shares[kinks])) / curvature, 1 / margins[kinks])
+        multiple = candidates.max(initial=max(pull / curvature, 1 / threshold))
         return np.sqrt(multiple) * L, max(multiple * threshold, 1.0)
 
     def lower_bound(self, weights: Floats) -> float:
         """The bound that `weights`, one a pair, prove once clipped to [0, C]."""
-        total, s, curvature = self._dual_terms(np.clip(weights, 0, self.C))
-        return total - s - curvature / 2
+        return self.prove(weights).value
 
     def _checked_bound(self, weights: Floats) -> Rounded:
-        """As `lower_bound`, less an allowance for rounding."""
-        weights = np.clip(weights, 0, self.C)
-        if not weights.any():
-            return Rounded(0.0)
-        total, s, H = self._sums(weights)
+        """As `lower_bound` for weights in their box, less an allowance for rounding."""
+        axes = self.axes
+        sums, (depth, squares, degrees) = self.hinges.checked_sums(axes.rows, weights)
+        total, s, H = sums.totals.sum(), sums.totals[0] - sums.totals[1], sums.H[0] - sums.H[1]
         plain = total - s - (max(s, 0) ** 2 + np.sum(_negative_part(H) ** 2)) / 2
-        axes, both = self.axes, self._weighted(weights)
         # Entry (a, b) of H is within share x sizes[a] x sizes[b] of its exact value, so the exact
         # H is at least the computed one less a diagonal. The last size is for all outside the span.
-        share = gamma(both.depth(axes.rows))
-        sizes = np.append(np.sqrt(both.diagonal(axes.rows)), 0.0)
-        sizes += np.sqrt(both.squared_errors(np.column_stack([axes.errors, axes.outside]))) / share
+        share, errors = gamma(depth), np.column_stack([axes.errors, axes.outside])
+        sizes = np.append(np.sqrt(squares), 0.0) + np.sqrt(2 * degrees @ errors**2) / share
         margins = share * len(sizes) * sizes**2
         excess = _squared_negative_part(H - np.diag(margins[:-1]), sizes[:-1])
         excess += self.X.shape[1] * margins[-1] ** 2
@@ -192,39 +219,23 @@ class POLAProblem:
     def best_multiple(self, weights: Floats) -> Floats:
         """The multiple of `weights`, clipped to [0, C], that proves the most inside that box."""
         weights = np.clip(weights, 0, self.C)
-        total, s, curvature = self._dual_terms(weights)
-        if total == 0:
+        if not weights.any():
             return weights
+        gain, curvature = _dual_terms(self.hinges.weigh(self.axes.rows, weights).sums)
         limit = self.C / weights.max()
-        factor = limit if total - s >= limit * curvature else (total - s) / curvature
+        factor = limit if gain >= limit * curvature else gain / curvature
         return np.minimum(factor * weights, self.C)
 
-    def violations(self, distances: Floats, threshold: float) -> Floats:
-        """The argument of each hinge."""
-        return 1 - self.signs * (threshold - distances)
 
-    def _value(self, L: Floats, threshold: float, violations: Floats) -> float:
-        penalty = (np.sum((L @ L.T) ** 2) + (threshold - 1) ** 2) / 2
-        return penalty + self.C * np.maximum(violations, 0).sum()
+def _penalty(L: Floats, threshold: float) -> float:
+    return (np.sum((L @ L.T) ** 2) + (threshold - 1) ** 2) / 2
 
-    def _weighted(self, weights: Floats) -> Scatter:
-        used = np.flatnonzero(weights)
-        return Scatter(self.pairs[used, 0], self.pairs[used, 1], weights[used])
 
-    def _sums(self, weights: Floats) -> tuple[float, float, Floats]:
-        """Σ α, Σ α y, and Σ α y C along the axes."""
-        similar, dissimilar = (
-            self._weighted(weights * (self.signs == sign)).matrix(self.axes.rows)
-            for sign in (1, -1)
-        )
-        return weights.sum(), np.sum(weights * self.signs), similar - dissimilar
-
-    def _dual_terms(self, weights: Floats) -> tuple[float, float, float]:
-        if not weights.any():
-            return 0.0, 0.0, 0.0
-        total, s, H = self._sums(weights)
-        values = np.linalg.eigvalsh(H[::-1, ::-1])
-        return total, s, max(s, 0) ** 2 + np.sum(np.minimum(values, 0) ** 2)
+def _dual_terms(sums: Sums) -> tuple[float, float]:
+    """t times the weights prove t x the first, less t² / 2 x the second."""
+    values = np.linalg.eigvalsh((sums.H[0] - sums.H[1])[::-1, ::-1])
+    s = sums.totals[0] - sums.totals[1]
+    return 2 * sums.totals[1], max(s, 0) ** 2 + np.sum(np.minimum(values, 0) ** 2)
 
 
 def _squared_negative_part(H: Floats, sizes: Floats) -> float:

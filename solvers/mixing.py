@@ -10,12 +10,14 @@ weights in these shares, and the program scores the outcome as it does any other
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 
 from lmnn_sdp._limits import afford
 from lmnn_sdp._types import Floats
+from lmnn_sdp.geometry.linalg import Svec
 
 # The most steps, and the number that a mix usually takes.
-MAX_STEPS, USUAL_STEPS = 60, 20
+MAX_STEPS, USUAL_STEPS = 80, 20
 # Share of the way to the boundary that a step goes.
 STEP_SHARE = 0.95
 # The share of the allowed gap that an inexact mix may cost.
@@ -49,59 +51,73 @@ def mixing_work(k: int, blocks: int, d: int) -> float:
     return USUAL_STEPS * (k**3 + blocks * d**2 * (k**2 + (4 * k + 60) * d))
 
 
-def best_mix(bundle: Bundle, guess: Floats, allowance: float) -> Floats:
-    """The shares, by a primal-dual interior-point method.
+def best_mix(bundle: Bundle, guess: Floats, allowance: float) -> tuple[Floats, Floats]:
+    """The shares and the M at which their mix is least, by a primal-dual interior-point method.
 
     `guess` is a positive definite M of about the right size, and `allowance` the gap to be proved.
     """
-    k, pairs = len(bundle.c), sum(bundle.heights.shape) + guess.shape[0] * guess.shape[1]
-    shares = np.full(k, min(1 / k, 0.5 / bundle.heights.sum(axis=1).max()))
+    k, sizes = len(bundle.c), np.abs(bundle.c) + np.tensordot(np.abs(bundle.S), np.abs(guess), 3)
+    shares = np.median(sizes) / np.maximum(sizes, np.median(sizes)) if sizes.all() else np.ones(k)
+    shares /= 2 * (bundle.heights @ shares).max()
     shares = np.append(shares, 1 - bundle.heights @ shares)
-    level = np.abs(bundle.c).mean() + np.abs(np.tensordot(bundle.S, guess, 3)).mean() + allowance
-    point, unmet = _Point(guess, level * np.linalg.inv(guess), shares, level / shares), 1.0
-    length = 0.5
+    level = shares[:k] @ sizes + allowance
+    point = _Point(guess, level * np.linalg.inv(guess), shares, level / shares)
+    unmet = _gap(point)
     for _ in range(MAX_STEPS):
         afford(mixing_work(k, *guess.shape[:2]) / USUAL_STEPS)
-        gap = np.vdot(point.M, point.Z) + point.shares @ point.slacks
-        if gap + unmet * level * pairs < ACCURACY * allowance:
-            break
         try:
-            point, length = _step(bundle, point, max(0.05, (1 - length) ** 2) * gap / pairs)
+            point, length = _step(bundle, point)
         except np.linalg.LinAlgError:
             break
         unmet *= 1 - length
-    return point.shares[:k]
+        if DEBUG: print(_, length, _gap(point), unmet)
+        if _gap(point) + unmet < ACCURACY * allowance:
+            break
+    return point.shares[:k], point.M
+
+DEBUG=False
+def _gap(point: _Point) -> float:
+    return float(np.vdot(point.M, point.Z) + point.shares @ point.slacks)
 
 
-def _step(bundle: Bundle, point: _Point, level: float) -> tuple[_Point, float]:
-    """Toward the point where all products are at `level`. Also returns the share of it taken.
+def _step(bundle: Bundle, point: _Point) -> tuple[_Point, float]:
+    """Mehrotra's predictor and corrector. Also returns the share of the step that was taken.
 
-    R scales M and Z to one matrix, as Nesterov and Todd do, and makes B diagonal.
+    R scales M and Z to one diagonal matrix, as Nesterov and Todd do. R @ turn makes B diagonal.
     """
     (c, S, heights, price, bend), (M, Z, shares, slacks), k = bundle, point, len(bundle.c)
-    lower = np.linalg.cholesky(M)
+    lower, svec = np.linalg.cholesky(M), Svec(M.shape[1])
     _, values, right = np.linalg.svd(np.linalg.cholesky(Z).mT @ lower)
-    R = lower @ right.mT / np.sqrt(values[:, None])
+    rows, identity, ratios = values[:, :, None], np.eye(svec.width), slacks / shares
+    R, scaled = lower @ right.mT / np.sqrt(rows.mT), rows * identity
     bends, turn = np.linalg.eigh(R.mT @ bend @ R)
-    R, bends = R @ turn, bends[:, :, None] * bends[:, None]
-    scaled, root = (turn.mT * values[:, None]) @ turn, turn.mT / np.sqrt(values[:, None])
-    wanted = level * root @ root.mT - scaled
-    slope = R.mT @ (price + np.tensordot(shares[:k], S, 1)) @ R + bends * scaled
-    columns = (R.mT @ S @ R / np.sqrt(1 + bends)).reshape(k, -1)
-    pull = ((wanted + scaled - slope) / np.sqrt(1 + bends)).ravel()
+    stiffness, T = np.sqrt(1 + bends[:, :, None] * bends[:, None]), R @ turn
+    columns = svec.pack(T.mT @ S @ T / stiffness).reshape(k, -1)
+    normal = columns @ columns.T + (heights.T * ratios[k:]) @ heights
+    factor = cho_factor(normal + np.diag(ratios[:k] + 1e-14 * np.diag(normal)), check_finite=False)
+    residual = R.mT @ (price + np.tensordot(shares[:k], S, 1) + bend @ M @ bend - Z) @ R
+    values_at_M = c + np.tensordot(S, M, 3)
 
-    # A change of the minorants' shares moves all of `shares` by this matrix.
-    moves = np.vstack([np.eye(k), -heights])
-    normal = columns @ columns.T + (moves.T * (slacks / shares)) @ moves
-    gain = c + np.tensordot(S, M, 3) + columns @ pull + level / shares @ moves
-    change = np.linalg.solve(normal, gain)
-    dM = (pull - change @ columns).reshape(M.shape) / np.sqrt(1 + bends)
-    dZ, dshares = wanted - dM, moves @ change
-    dslacks = (level - slacks * dshares) / shares - slacks
+    def newton(wanted: Floats, products: Floats) -> tuple[_Point, float]:
+        """Changes scaled M + Z by `wanted`, and brings shares x slacks to `products`."""
+        pull = svec.pack(turn.mT @ (wanted - residual) @ turn / stiffness).ravel()
+        pushes = products / shares
+        gain = values_at_M + columns @ pull + pushes[:k] - pushes[k:] @ heights
+        change = cho_solve(factor, gain, check_finite=False)
+        dM = turn @ (svec.unpack(pull - change @ columns) / stiffness) @ turn.mT
+        change = np.append(change, -heights @ change)
+        step = _Point(dM, wanted - dM, change, pushes - ratios * change - slacks)
+        falls = np.linalg.eigvalsh(np.stack(step[:2]) / np.sqrt(rows * rows.mT))
+        fall = -min(falls.min(), (step.shares / shares).min(), (step.slacks / slacks).min())
+        return step, STEP_SHARE / max(fall, STEP_SHARE)
 
-    falls = np.linalg.eigvalsh(root.mT @ np.stack([dM, dZ]) @ root)
-    fall = -min(falls.min(), (dshares / shares).min(), (dslacks / slacks).min())
-    length, inverse = STEP_SHARE / max(fall, STEP_SHARE), np.linalg.inv(R)
-    M, Z = M + length * R @ dM @ R.mT, Z + length * inverse.mT @ dZ @ inverse
-    shares, slacks = shares + length * dshares, slacks + length * dslacks
+    trial, length = newton(-scaled, np.zeros(len(shares)))
+    level = max((1 - length) ** 2, 0.01) * _gap(point) / (len(shares) + values.size)
+    # After a short trial step, its second-order term is a poor guide.
+    trust, cross = min(1.0, 3 * length), trial.M @ trial.Z
+    wanted = level / rows * identity - scaled - trust * (cross + cross.mT) / (rows + rows.mT)
+    step, length = newton(wanted, level - trust * trial.shares * trial.slacks)
+    inverse = np.linalg.inv(R)
+    M, Z = M + length * R @ step.M @ R.mT, Z + length * inverse.mT @ step.Z @ inverse
+    shares, slacks = shares + length * step.shares, slacks + length * step.slacks
     return _Point((M + M.mT) / 2, (Z + Z.mT) / 2, shares, slacks), length

@@ -23,6 +23,7 @@ from lmnn_sdp.programs.pola import NEGLIGIBLE, POLAProblem, Scaling, Start
 from lmnn_sdp.programs.pola_pairs import Dual, Ramp, Terms
 from lmnn_sdp.result import Status
 
+from . import pola_support
 from .pola_mixing import mixed
 
 # The first hinge penalty, in units of the weight that moves a typical pair by 1, and at most in
@@ -147,12 +148,14 @@ class _Subproblem:
         """Solved in the eigenvectors Q of the cone's multiplier, where its Hessian is diagonal."""
         Q, ridge = trial.cone_vectors, self.matrix(self.ridge)
         curved = self.on_margin(trial.weights)
-        stride = 1 + len(curved) // max(CURVATURE_PAIRS, MANY_PAIRS_EACH * self.d**2 // 2)
+        rank = np.count_nonzero(trial.cone_values <= 0)
+        unknowns = rank * (self.d - rank // 2)
+        stride = 1 + len(curved) // max(CURVATURE_PAIRS, MANY_PAIRS_EACH * unknowns)
         operator = pair_operator(self.scaling.rows @ Q, self.terms.pairs[curved[::stride]])
         penalty = self.penalty * stride * self.counts[curved[::stride]]
         slopes = np.append(_projection_slopes(trial.cone_values), trial.cone[-1] > 0)
         # The damping gives the step a length where no pair is on its margin.
-        diagonal = self.cone_penalty * slopes + 1e-6 * self.penalty
+        diagonal = self.cone_penalty * slopes + DAMP * self.penalty
 
         def hessian_times(step: Floats) -> Floats:
             afford(self.work)
@@ -191,7 +194,9 @@ class _Subproblem:
                 low, low_slope, best = length, new_slope, trial
             else:
                 high, high_slope = length, new_slope
-            length = low + (high - low) * np.clip(low_slope / (low_slope - high_slope), 0.1, 0.9)
+            # A hinge's slope is bounded, so past a corner it says little of how far back that lies.
+            share = np.clip(low_slope / (low_slope - high_slope), 0.1, 0.9 if low else 0.5)
+            length = low + (high - low) * share
         return best
 
 
@@ -215,9 +220,10 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
     K, held = start.L @ axes.directions, problem.hinges.held(start.weights)
     ramp = Ramp(axes.rows @ K.T, axes.rows[:, :0], start.threshold, penalty, problem.C, held)
     point = np.append(K.T @ K, start.threshold - 1)
-    state = _State(point, np.zeros(size + 1), *problem.hinges.survey(axes.rows, ramp))
+    state = _State(point, np.zeros(size + 1), *problem.hinges.survey(axes.rows, ramp, 1.0))
     recent: deque[Dual] = deque(maxlen=MIXED_ROUNDS)
     patience, settled = Patience(PATIENCE, 0.99), False
+    untried = True
     while not monitor.done:
         subproblem = _Subproblem(problem, state, penalty, REWARD_SHARE * _allowance(monitor))
         trial, solved = _minimise(subproblem, INNER_SHARE ** (2 if settled else 1), monitor)
@@ -235,11 +241,14 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
         settled = shortfall < _allowance(monitor) / 2
         if solved and not settled:
             penalty *= FAST_GROWTH if subproblem.cg_steps <= EASY_CG_STEPS else GROWTH
+        if untried and not solved and pola_support.fits(problem, state.terms):
+            pola_support.solve(problem, state.terms, monitor)
+            untried = False
         if patience.runs_out(monitor.gap, counts=penalty > problem.C or settled or not solved):
             return Status.STALLED
     return None
 
-DEBUG = None
+DEBUG = None; DAMP=1e-6
 def _allowance(monitor: Monitor) -> float:
     return monitor.tol * max(monitor.objective, 1)
 
@@ -275,5 +284,8 @@ def _surveyed(subproblem: _Subproblem, trial: _Trial) -> _State:
     Z, less = (subproblem.scaling.rows @ psd_factor(part).T for part in (N, -N))
     held = subproblem.terms._replace(weights=trial.weights)
     ramp = Ramp(Z, less, 1 + trial.point[-1], subproblem.penalty, problem.C, held)
-    found = problem.hinges.survey(problem.axes.rows, ramp)
+    # The next steps move a pair by about the violation that stands for a typical weight.
+    pulls = held.counts * held.weights
+    typical = pulls @ held.weights / pulls.sum() if pulls.any() else problem.C
+    found = problem.hinges.survey(problem.axes.rows, ramp, typical / subproblem.penalty)
     return _State(trial.point * units, trial.cone / units, *found)

@@ -8,7 +8,6 @@ remove that error at a cost that is only linear.
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from lmnn_sdp._types import Floats
 from lmnn_sdp.programs.pola import POLAProblem, Scaling
@@ -20,22 +19,15 @@ from .mixing import Bundle, best_mix
 def mixed(
     problem: POLAProblem, duals: Iterable[Dual], scaling: Scaling, size: float, allowance: float
 ) -> Dual:
-    """`size` is the trace of a good metric in that `scaling`. b - 1 joins M as a last dimension."""
+    """`size` is the trace of a good metric in that `scaling`."""
     duals = list(duals)
     duals.append(problem.pull(max(dual.sums.totals.max() for dual in duals)))
     totals, heights, H = (np.array(own) for own in zip(*(d.sums for d in duals), strict=True))
-    used, units = np.nonzero(totals > 0), np.sqrt(scaling.ridge)
+    used, shares = np.nonzero(totals > 0), np.zeros(totals.shape)
     if not len(kinds := used[1]):
         return duals[0]
-    signs, d = 1 - 2 * kinds, len(units)
-    blocks = zip(signs, H[used], totals[used], strict=True)
-    S = np.array([[sign * block_diag(own * units, -total)] for sign, own, total in blocks])
-    limits = heights[used] / problem.C * (kinds == [[0], [1]])
-    bend = np.diag(np.append(scaling.stretch, 1.0))[None]
-    bundle = Bundle(2 * kinds * totals[used], S, limits, np.zeros_like(bend), bend)
-    shares: Floats = np.zeros(totals.shape)
-    guess = np.diag(np.append(np.full(d, (size or 1.0) / d), 1.0))[None]
-    shares[used] = best_mix(bundle, guess, allowance)
+    limits, scaled = heights[used] / problem.C * (kinds == [[0], [1]]), H[used] * np.sqrt(scaling.ridge)
+    shares[used] = best_shares(1.0 - 2 * kinds, totals[used], scaled, limits, problem, scaling, size, allowance)[0]
     sums = Sums(*(np.einsum("pk,pk...->k...", shares, own) for own in (totals, heights, H)))
     parts = [
         (share * factors, part)
@@ -43,3 +35,29 @@ def mixed(
         for factors, part in dual.parts
     ]
     return Dual(sums, tuple(parts))
+
+
+def best_shares(
+    signs: Floats,
+    totals: Floats,
+    H: Floats,
+    heights: Floats,
+    problem: POLAProblem,
+    scaling: Scaling,
+    size: float,
+    allowance: float,
+    pull: float = 0.0,
+) -> tuple[Floats, Floats, float]:
+    """For some weights of one sign each, with Σ α and Σ α C in that `scaling`.
+
+    Also returns the metric and the threshold that suit the mix. b - 1 joins M as a last dimension.
+    """
+    d = len(scaling.stretch)
+    S = np.zeros((len(H), 1, d + 1, d + 1))
+    S[:, 0, :d, :d], S[:, 0, d, d] = signs[:, None, None] * H, -signs * totals
+    bend = np.diag(np.append(scaling.stretch, 1.0))[None]
+    guess = np.diag(np.append(np.full(d, (size or 1.0) / d), 1.0))[None]
+    price = np.pad(problem.pull(pull).sums.H[0] * np.sqrt(scaling.ridge), (0, 1))[None]
+    bundle = Bundle((1 - signs) * totals, S, heights, price, bend)
+    shares, (N,) = best_mix(bundle, guess, allowance)
+    return shares, N[:d, :d], 1 + N[d, d]

@@ -124,7 +124,7 @@ def _mixed(
     if charge.diagonal:
         blocks = [np.diagonal(A[..., 0, :, :], 0, -2, -1)[..., None, None] for A in blocks]
     S, price, B, guess = blocks
-    shares = best_mix(Bundle(c, S, np.ones((1, len(c))), price, B), guess, allowance)
+    shares = best_mix(Bundle(c, S, np.ones((1, len(c))), price, B), guess, allowance)[0]
     first, *others = np.split(shares, np.cumsum([1, *(len(own.c) for own in recent)])[:-1])
     mix = first * weights
     for own, own_shares in zip(recent, others, strict=True):

@@ -97,8 +97,11 @@ class ListedHinges:
         room += gamma(0) * (distances + threshold + 1)
         return np.maximum(violations, 0).sum(), np.maximum(violations + room, 0).sum()
 
-    def survey(self, rows: Floats, ramp: Ramp) -> tuple[Dual, Terms]:
-        """The ramp's weights as a dual point, and the pairs to hold next."""
+    def survey(self, rows: Floats, ramp: Ramp, reach: float) -> tuple[Dual, Terms]:
+        """The ramp's weights as a dual point, and the pairs to hold next.
+
+        The next steps may move a typical pair's violation by `reach`.
+        """
         return self.weigh(rows, ramp.held.weights), ramp.held
 
     def weigh(self, rows: Floats, weights: Floats) -> Dual:

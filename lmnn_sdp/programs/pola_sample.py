@@ -44,7 +44,7 @@ class Sample:
         a, b = np.divmod(places, len(others))
         sizes, found = own.take(a) + others.take(b), violations.take(places)
         distances = np.maximum(np.maximum(-found, found - self._band), 0)
-        priorities = sizes / (1 + distances / (self._reach * sizes)) ** 2
+        priorities = sizes / (1 + distances / (self._reach * np.sqrt(sizes))) ** 2
         keys = draws.take(places) / priorities
         kept = np.flatnonzero(keys < self._cutoff)
         pairs = np.column_stack([a.take(kept) + rows.start, b.take(kept) + columns.start])

@@ -69,26 +69,26 @@ class TiledHinges(ListedHinges):
         most = self.loss(Z, threshold, room + share * (threshold + 1))
         return self.loss(Z, threshold), most * (1 + gamma(TILE_ROWS * TILE_COLUMNS))
 
-    def survey(self, rows: Floats, ramp: Ramp) -> tuple[Dual, Terms]:
+    def survey(self, rows: Floats, ramp: Ramp, reach: float) -> tuple[Dual, Terms]:
         self._afford(2 * rows.shape[1])
         order, held = self._order, _exceptions(ramp)
         X, Z, less = rows[order], ramp.Z[order], ramp.less[order]
         dense = {sign: DensePairs(X, X[:, :0]) for sign in (1, -1)}
-        sizes, reach = _sizes(X), _reach(ramp)
+        sizes, band = _sizes(X), ramp.cap / ramp.slope if ramp.slope else np.inf
 
         def run(sign: int, tiles: Tiles) -> tuple[Floats, float, Ints, Floats]:
             violations = _Violations(sign, Z, less, ramp.threshold)
-            sample = Sample(self.capacity // (2 * LANES), sizes, reach, ramp.cap / ramp.slope)
+            sample = Sample(self.capacity // (2 * LANES), sizes, reach, band)
             column_sums, height = np.zeros(len(X)), 0.0
             for own, columns, counted in tiles:
                 tile = violations(own, columns)
                 sample.offer(own, columns, tile, counted)
-                np.clip(tile, 0, ramp.cap / ramp.slope, out=tile)
+                np.clip(tile, 0, band, out=tile)
                 if counted is not True:
                     tile *= counted
                 dense[sign].add(own, columns, tile)
                 column_sums[columns] += np.ones(len(tile)) @ tile
-                height = max(height, tile.max()) if height < ramp.cap / ramp.slope else height
+                height = max(height, tile.max()) if height < band else height
             return column_sums, height, *sample.drawn()
 
         lanes, ramp, each = self._in_lanes(run), ramp._replace(held=held), []
@@ -250,9 +250,3 @@ def _sizes(rows: Floats) -> Floats:
     spreads = rows.var(axis=0)
     lengths = squared_norms((rows - rows.mean(axis=0)) / np.sqrt(np.where(spreads > 0, spreads, 1)))
     return (1 + lengths / (np.median(lengths) or 1.0)) / 4
-
-
-def _reach(ramp: Ramp) -> float:
-    """The violation that stands for a typical weight: about as far as the next steps move one."""
-    _, _, counts, weights = ramp.held
-    return (counts @ weights**2 / (counts @ weights) if weights.any() else ramp.cap) / ramp.slope

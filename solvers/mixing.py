@@ -70,12 +70,11 @@ def best_mix(bundle: Bundle, guess: Floats, allowance: float) -> tuple[Floats, F
         except np.linalg.LinAlgError:
             break
         unmet *= 1 - length
-        if DEBUG: print(_, length, _gap(point), unmet)
         if _gap(point) + unmet < ACCURACY * allowance:
             break
     return point.shares[:k], point.M
 
-DEBUG=False
+
 def _gap(point: _Point) -> float:
     return float(np.vdot(point.M, point.Z) + point.shares @ point.slacks)
 

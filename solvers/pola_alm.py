@@ -42,6 +42,8 @@ CG_TOLERANCE, MAX_CG_STEPS = 0.03, 100
 MANY_PAIRS_EACH, CURVATURE_PAIRS = 10, 20_000
 # A line search ends when the slope has shrunk to this share.
 SLOPE_SHARE, MAX_TRIALS = 0.3, 30
+# The fall in the damping after a step of about full length.
+RELEASE = 4.0
 # The share of `tol` spent on the reward, and its most as a share of the pull: room for error in
 # the weights against a bias in the metric.
 REWARD_SHARE, MAX_REWARD = 0.2, 0.01
@@ -92,7 +94,7 @@ class _Subproblem:
         self.cone_penalty[-1] = CONE_BALANCE * (1 + stiffness)
         self.reward = self._reward(state.dual, slack)
         self.rest = self._slope(state.dual) - self._held_slope(weights)
-        self.cg_steps = 0
+        self.cg_steps, self.damping = 0, 0.0
 
     def matrix(self, point: Floats) -> Floats:
         return point[:-1].reshape(self.d, self.d)
@@ -151,11 +153,15 @@ class _Subproblem:
         rank = np.count_nonzero(trial.cone_values <= 0)
         unknowns = rank * (self.d - rank // 2)
         stride = 1 + len(curved) // max(CURVATURE_PAIRS, MANY_PAIRS_EACH * unknowns)
-        operator = pair_operator(self.scaling.rows @ Q, self.terms.pairs[curved[::stride]])
+        operator = pair_operator(self.scaling.rows @ Q, self.terms.pairs[curved[::stride]], rank)
         penalty = self.penalty * stride * self.counts[curved[::stride]]
         slopes = np.append(_projection_slopes(trial.cone_values), trial.cone[-1] > 0)
-        # The damping gives the step a length where no pair is on its margin.
-        diagonal = self.cone_penalty * slopes + DAMP * self.penalty
+        # The last term gives the step a length where no pair is on its margin.
+        diagonal = self.cone_penalty * slopes + self.damping + 1e-6 * self.penalty
+        # Outside the metric's range the cone outweighs the pairs, whose diagonal may serve there.
+        estimate, outside = operator.curvature(penalty), np.s_[operator.rank :, operator.rank :]
+        self.matrix(diagonal)[outside] += estimate[outside]
+        estimate[outside] = 0
 
         def hessian_times(step: Floats) -> Floats:
             afford(self.work)
@@ -166,7 +172,7 @@ class _Subproblem:
             return diagonal * step + np.append(curvature, step[-1] - changes.sum())
 
         squares = Q**2
-        estimate = operator.curvature(penalty) + squares.T @ ridge @ squares
+        estimate += squares.T @ ridge @ squares
         scale = diagonal + np.append(estimate, 1 + penalty.sum())
         shape = (len(gradient),) * 2
         step = cg(
@@ -179,6 +185,24 @@ class _Subproblem:
         N = Q @ self.matrix(step) @ Q.T
         return np.append((N + N.T) / 2, step[-1])
 
+    def step(self, trial: _Trial) -> tuple[_Trial, float]:
+        """A Newton step, and the gain that it promised.
+
+        A rare feature may have no pair on its margin, and so no curvature until the step meets
+        one. The curvature that a line search finds lacking damps the next steps.
+        """
+        gradient = self.gradient(trial)
+        direction = self.newton_direction(trial, gradient)
+        if not (slope := float(gradient @ direction)) < 0:
+            return trial, 0.0
+        moved = self.line_search(trial, direction, slope)
+        along, whole = (moved.point - trial.point) @ direction, direction @ direction
+        if 0 < along < whole / 2:
+            self.damping += -slope / along + slope / whole
+        else:
+            self.damping /= RELEASE
+        return moved, -slope
+
     def line_search(self, start: _Trial, direction: Floats, slope: float) -> _Trial:
         """Follows the slope, since near the end the value changes by less than its rounding."""
         distances = self.operator.distances(self.matrix(direction))
@@ -187,7 +211,9 @@ class _Subproblem:
         length, best = 1.0, start
         for _ in range(MAX_TRIALS):
             trial = self.at(start.point + length * direction, start.violations + length * changes)
-            new_slope = self._own_gradient(trial) @ direction + trial.weights @ (self.counts * changes)
+            new_slope = self._own_gradient(trial) @ direction + trial.weights @ (
+                self.counts * changes
+            )
             if abs(new_slope) <= -SLOPE_SHARE * slope or (new_slope <= 0 and length == 1):
                 return trial
             if new_slope < 0:
@@ -218,7 +244,7 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
     if problem.count < MANY_PAIRS_EACH * size / 2:
         penalty = 1 / max(axes.variances.sum() ** 2 / FIRST_PENALTY, 1 / penalty)
     K, held = start.L @ axes.directions, problem.hinges.held(start.weights)
-    ramp = Ramp(axes.rows @ K.T, axes.rows[:, :0], start.threshold, penalty, problem.C, held)
+    ramp = Ramp(axes.rows @ K.T, axes.rows[:, :0], start.threshold, 0.0, problem.C, held)
     point = np.append(K.T @ K, start.threshold - 1)
     state = _State(point, np.zeros(size + 1), *problem.hinges.survey(axes.rows, ramp, 1.0))
     recent: deque[Dual] = deque(maxlen=MIXED_ROUNDS)
@@ -234,9 +260,12 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
         shortfall = monitor.objective - subproblem.dual_estimate(trial, state.dual)
         if monitor.gap > monitor.tol and monitor.objective - monitor.lower_bound > 2 * shortfall:
             size = np.trace(subproblem.matrix(trial.point))
-            monitor.offer_dual(mixed(problem, recent, subproblem.scaling, size, _allowance(monitor)))
+            monitor.offer_dual(
+                mixed(problem, recent, subproblem.scaling, size, _allowance(monitor))
+            )
         monitor.record()
-        if DEBUG: DEBUG(locals())
+        if DEBUG:
+            DEBUG(locals())
         # Once the multipliers are good enough, only more exact steps can close the gap.
         settled = shortfall < _allowance(monitor) / 2
         if solved and not settled:
@@ -248,7 +277,10 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
             return Status.STALLED
     return None
 
-DEBUG = None; DAMP=1e-6
+
+DEBUG = None
+
+
 def _allowance(monitor: Monitor) -> float:
     return monitor.tol * max(monitor.objective, 1)
 
@@ -258,16 +290,12 @@ def _minimise(subproblem: _Subproblem, share: float, monitor: Monitor) -> tuple[
     trial = subproblem.at(subproblem.start)
     for _ in range(MAX_NEWTON_STEPS):
         try:
-            gradient = subproblem.gradient(trial)
-            direction = subproblem.newton_direction(trial, gradient)
-            slope = float(gradient @ direction)
-            if slope < 0:
-                trial = subproblem.line_search(trial, direction, slope)
+            trial, gain = subproblem.step(trial)
         except OutOfTime:
             with time_limit(lambda: np.inf):
                 _offer(subproblem, trial, monitor)
             raise
-        if (solved := -slope <= share * subproblem.multiplier_gain(trial)) or monitor.done:
+        if (solved := gain <= share * subproblem.multiplier_gain(trial)) or monitor.done:
             break
     return trial, solved
 
@@ -275,7 +303,9 @@ def _minimise(subproblem: _Subproblem, share: float, monitor: Monitor) -> tuple[
 def _offer(subproblem: _Subproblem, trial: _Trial, monitor: Monitor) -> None:
     L = psd_factor(subproblem.matrix(trial.point), NEGLIGIBLE) @ subproblem.scaling.basis.T
     rest = subproblem.rest @ trial.point + subproblem.rest[-1]
-    monitor.offer(subproblem.problem.rescaled(L, 1 + max(trial.point[-1], 0), subproblem.terms, rest))
+    monitor.offer(
+        subproblem.problem.rescaled(L, 1 + max(trial.point[-1], 0), subproblem.terms, rest)
+    )
 
 
 def _surveyed(subproblem: _Subproblem, trial: _Trial) -> _State:

@@ -26,9 +26,20 @@ def mixed(
     used, shares = np.nonzero(totals > 0), np.zeros(totals.shape)
     if not len(kinds := used[1]):
         return duals[0]
-    limits, scaled = heights[used] / problem.C * (kinds == [[0], [1]]), H[used] * np.sqrt(scaling.ridge)
-    shares[used] = best_shares(1.0 - 2 * kinds, totals[used], scaled, limits, problem, scaling, size, allowance)[0]
-    sums = Sums(*(np.einsum("pk,pk...->k...", shares, own) for own in (totals, heights, H)))
+    limits, scaled = (
+        heights[used] / problem.C * (kinds == [[0], [1]]),
+        H[used] * np.sqrt(scaling.ridge),
+    )
+    shares[used] = best_shares(
+        1.0 - 2 * kinds, totals[used], scaled, limits, problem, scaling, size, allowance
+    )[0]
+    return summed(duals, shares)
+
+
+def summed(duals: list[Dual], shares: Floats) -> Dual:
+    """With a share for each of the two kinds in each dual point."""
+    each = zip(*(dual.sums for dual in duals), strict=True)
+    sums = Sums(*(np.einsum("pk,pk...->k...", shares, own) for own in each))
     parts = [
         (share * factors, part)
         for share, dual in zip(shares, duals, strict=True)
@@ -50,6 +61,7 @@ def best_shares(
 ) -> tuple[Floats, Floats, float]:
     """For some weights of one sign each, with Σ α and Σ α C in that `scaling`.
 
+    A `pull` of that total weight on all similar pairs is part of every mix.
     Also returns the metric and the threshold that suit the mix. b - 1 joins M as a last dimension.
     """
     d = len(scaling.stretch)

@@ -9,12 +9,12 @@ import numpy as np
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.core.patience import Patience
-from lmnn_sdp.geometry.linalg import psd_factor, squared_norms
+from lmnn_sdp.geometry.linalg import psd_factor
 from lmnn_sdp.geometry.scatter import Scatter
 from lmnn_sdp.programs.pola import POLAProblem, Scaling
 from lmnn_sdp.programs.pola_pairs import Ramp, Terms
 
-from .pola_mixing import best_shares, mixed
+from .pola_mixing import best_shares, summed
 
 # The pairs in a working set, and the most entries that their matrices may hold.
 PAIRS, ENTRIES = 400, 10_000_000
@@ -43,10 +43,12 @@ def solve(problem: POLAProblem, terms: Terms, monitor: Monitor) -> None:
         violations = 1 + terms.signs * (ends.distances(Z) - threshold)
         chosen = _chosen(terms.weights, violations, 1 + ends.distances(scaling.rows))
         V, signs = Scatter(*terms.pairs[chosen].T).differences(scaling.rows), terms.signs[chosen]
-        limits, allowance = np.eye(len(V)) / problem.C, monitor.tol * max(monitor.lower_bound, 1)
+        allowance = monitor.tol * max(monitor.lower_bound, 1)
+        pull = PULL_SHARE * allowance / threshold
+        limits = np.eye(len(V)) / problem.C
         H, weights = V[:, :, None] * V[:, None], np.zeros(len(violations))
         weights[chosen], N, threshold = best_shares(
-            signs, np.ones(len(V)), H, limits, problem, scaling, size, allowance, PULL_SHARE * allowance / threshold
+            signs, np.ones(len(V)), H, limits, problem, scaling, size, allowance, pull
         )
         K, size = psd_factor(N), np.trace(N)
         Z = scaling.rows @ K.T
@@ -54,9 +56,8 @@ def solve(problem: POLAProblem, terms: Terms, monitor: Monitor) -> None:
         ramp = Ramp(Z, Z[:, :0], threshold, 0.0, problem.C, held)
         dual, terms = problem.hinges.survey(problem.axes.rows, ramp, REACH)
         monitor.offer(problem.rescaled(K @ scaling.basis.T, threshold, terms))
-        monitor.offer_dual(mixed(problem, [dual], scaling, size, allowance))
+        monitor.offer_dual(summed([dual, problem.pull(pull)], np.ones((2, 2))))
         monitor.record()
-        print("   support",monitor.elapsed,monitor.objective,monitor.lower_bound,(violations>1e-6).sum(),(weights>1e-4*weights.max()).sum(),threshold)
         if patience.runs_out(monitor.objective - monitor.lower_bound):
             return
 

@@ -251,6 +251,8 @@ def test_a_problem_too_large_is_refused_at_once():
             solve(rows[:5000], labels[:5000], solver="scs")
     with pytest.raises(ValueError, match=r"1,249,975,000 pairs is above the limit.*estimator"):
         solve_pola(rows, labels)
+    with pytest.raises(ValueError, match=r"17,997,000 pairs are above the limit.*'alm'"):
+        solve_pola(rows[:6000], labels[:6000], solver="online")
 
 
 def objectives(_=None):

@@ -123,7 +123,9 @@ class POLAProblem:
     def check(self, primal: tuple[Floats, float], dual: Dual | None, seconds: float) -> Answer:
         L, threshold = canonical(primal[0], self.X), float(primal[1])
         weights = np.zeros(self.count) if dual is None else self.hinges.listed(dual)
-        bound = Rounded(0.0) if dual is None else self._checked_bound(weights.clip(0, self.C, weights))
+        bound = (
+            Rounded(0.0) if dual is None else self._checked_bound(weights.clip(0, self.C, weights))
+        )
         fields = self._fields | {"L": L, "threshold": threshold, "dual": weights, "C": self.C}
         return Answer(self._checked_objective(L, threshold), bound, fields)
 
@@ -189,7 +191,10 @@ class POLAProblem:
         curvature, shares = np.sum((L @ L.T) ** 2) + threshold**2, self.C * counts * margins
         # The slope in the multiple t rises by a pair's share at its kink t = 1 / margin.
         kinks = np.flatnonzero(margins > 0)
-        kinks, pull = kinks[np.argsort(margins[kinks])], threshold - rest + shares[margins < 0].sum()
+        kinks, pull = (
+            kinks[np.argsort(margins[kinks])],
+            threshold - rest + shares[margins < 0].sum(),
+        )
         candidates = np.minimum((pull + np.cumsum(shares[kinks])) / curvature, 1 / margins[kinks])
         multiple = candidates.max(initial=max(pull / curvature, 1 / threshold))
         return np.sqrt(multiple) * L, max(multiple * threshold, 1.0)
@@ -245,6 +250,8 @@ def _squared_negative_part(H: Floats, sizes: Floats) -> float:
     directions count as much as wide ones.
     """
     H, sizes = H[np.ix_(sizes > 0, sizes > 0)], sizes[sizes > 0]
+    # N's own rounding would swamp a direction in which the rows do not vary at all.
+    sizes = np.maximum(sizes, np.sqrt(np.linalg.norm(_negative_part(H))))
     units, spare = np.outer(sizes, sizes), 4 * gamma(4 * len(H)) * np.sqrt(len(H))
     for _ in range(8):
         N = _negative_part(H - np.diag(spare * sizes**2))

@@ -22,6 +22,7 @@ from .pola_pairs import Dual, ListedHinges, Ramp, Rounding, Sums, Terms
 from .pola_sample import Sample
 from .similarity import ClassPairs
 
+SIGNS = 1, -1
 T = TypeVar("T")
 Tiles = Iterator[tuple[slice, slice, Any]]
 
@@ -73,7 +74,7 @@ class TiledHinges(ListedHinges):
         self._afford(2 * rows.shape[1])
         order, held = self._order, _exceptions(ramp)
         X, Z, less = rows[order], ramp.Z[order], ramp.less[order]
-        dense = {sign: DensePairs(X, X[:, :0]) for sign in (1, -1)}
+        dense = {sign: DensePairs(X, X[:, :0]) for sign in SIGNS}
         sizes, band = _sizes(X), ramp.cap / ramp.slope if ramp.slope else np.inf
 
         def run(sign: int, tiles: Tiles) -> tuple[Floats, float, Ints, Floats]:
@@ -139,7 +140,7 @@ class TiledHinges(ListedHinges):
             for rows, columns, kinds in self._strips(lane):
                 for (factors, ramp), excess in zip(ramps, distances, strict=True):
                     tile = excess(rows, columns).ravel()  # D - b
-                    for sign, factor, (counted, places) in zip((1, -1), factors, kinds):
+                    for sign, factor, (counted, places) in zip(SIGNS, factors, kinds, strict=True):
                         values = tile.compress(counted.ravel())
                         values += sign
                         values *= sign * factor * ramp.slope
@@ -165,7 +166,7 @@ class TiledHinges(ListedHinges):
 
     def _in_lanes(self, work: Callable[[int, Tiles], T]) -> list[T]:
         """`work` on the tiles of one sign and one lane. Rows are in order of class."""
-        tasks = [(sign, lane) for sign in (1, -1) for lane in range(LANES)]
+        tasks = [(sign, lane) for sign in SIGNS for lane in range(LANES)]
         return parallel_map(lambda task: work(task[0], self._tiles(*task)), tasks)
 
     def _tiles(self, sign: int, lane: int) -> Tiles:

@@ -4,6 +4,9 @@ The hinges, the cone M ⪰ 0 and the limit b >= 1 each get a multiplier. POLA's 
 error in stationarity in the units of X, where it can be huge; Newton steps drive that error to
 rounding, which first-order steps on unscaled data do not.
 
+Where the program hands it only a sample of the pairs, the rest enter each subproblem as a linear
+term: their slope at the last pass over all pairs, less what the sample made of it.
+
 A point is one vector: the whitened matrix N, flattened, and then b - 1.
 """
 
@@ -42,8 +45,8 @@ CG_TOLERANCE, MAX_CG_STEPS = 0.03, 100
 MANY_PAIRS_EACH, CURVATURE_PAIRS = 10, 20_000
 # A line search ends when the slope has shrunk to this share.
 SLOPE_SHARE, MAX_TRIALS = 0.3, 30
-# The fall in the damping after a step of about full length.
-RELEASE = 4.0
+# The most damping, as a share of the hinges' curvature, and its fall after a step of full length.
+MAX_DAMPING, RELEASE = 0.1, 4.0
 # The share of `tol` spent on the reward, and its most as a share of the pull: room for error in
 # the weights against a bias in the metric.
 REWARD_SHARE, MAX_REWARD = 0.2, 0.01
@@ -69,6 +72,7 @@ class _State(NamedTuple):
 
     point: Floats
     cone: Floats
+    damping: float
     dual: Dual
     terms: Terms
 
@@ -94,7 +98,7 @@ class _Subproblem:
         self.cone_penalty[-1] = CONE_BALANCE * (1 + stiffness)
         self.reward = self._reward(state.dual, slack)
         self.rest = self._slope(state.dual) - self._held_slope(weights)
-        self.cg_steps, self.damping = 0, 0.0
+        self.cg_steps, self.damping, self.stiffness = 0, state.damping, stiffness
 
     def matrix(self, point: Floats) -> Floats:
         return point[:-1].reshape(self.d, self.d)
@@ -157,7 +161,7 @@ class _Subproblem:
         penalty = self.penalty * stride * self.counts[curved[::stride]]
         slopes = np.append(_projection_slopes(trial.cone_values), trial.cone[-1] > 0)
         # The last term gives the step a length where no pair is on its margin.
-        diagonal = self.cone_penalty * slopes + self.damping + 1e-6 * self.penalty
+        diagonal = self.cone_penalty * slopes + self.damping * self.stiffness + 1e-6 * self.penalty
         # Outside the metric's range the cone outweighs the pairs, whose diagonal may serve there.
         estimate, outside = operator.curvature(penalty), np.s_[operator.rank :, operator.rank :]
         self.matrix(diagonal)[outside] += estimate[outside]
@@ -198,7 +202,8 @@ class _Subproblem:
         moved = self.line_search(trial, direction, slope)
         along, whole = (moved.point - trial.point) @ direction, direction @ direction
         if 0 < along < whole / 2:
-            self.damping += -slope / along + slope / whole
+            lacking = (-slope / along + slope / whole) / self.stiffness
+            self.damping = min(self.damping + lacking, MAX_DAMPING)
         else:
             self.damping /= RELEASE
         return moved, -slope
@@ -246,10 +251,9 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
     K, held = start.L @ axes.directions, problem.hinges.held(start.weights)
     ramp = Ramp(axes.rows @ K.T, axes.rows[:, :0], start.threshold, 0.0, problem.C, held)
     point = np.append(K.T @ K, start.threshold - 1)
-    state = _State(point, np.zeros(size + 1), *problem.hinges.survey(axes.rows, ramp, 1.0))
+    state = _State(point, np.zeros(size + 1), 0.0, *problem.hinges.survey(axes.rows, ramp, 1.0))
     recent: deque[Dual] = deque(maxlen=MIXED_ROUNDS)
-    patience, settled = Patience(PATIENCE, 0.99), False
-    untried = True
+    patience, settled, untried = Patience(PATIENCE, 0.99), False, True
     while not monitor.done:
         subproblem = _Subproblem(problem, state, penalty, REWARD_SHARE * _allowance(monitor))
         trial, solved = _minimise(subproblem, INNER_SHARE ** (2 if settled else 1), monitor)
@@ -264,8 +268,6 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
                 mixed(problem, recent, subproblem.scaling, size, _allowance(monitor))
             )
         monitor.record()
-        if DEBUG:
-            DEBUG(locals())
         # Once the multipliers are good enough, only more exact steps can close the gap.
         settled = shortfall < _allowance(monitor) / 2
         if solved and not settled:
@@ -276,9 +278,6 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
         if patience.runs_out(monitor.gap, counts=penalty > problem.C or settled or not solved):
             return Status.STALLED
     return None
-
-
-DEBUG = None
 
 
 def _allowance(monitor: Monitor) -> float:
@@ -318,4 +317,4 @@ def _surveyed(subproblem: _Subproblem, trial: _Trial) -> _State:
     pulls = held.counts * held.weights
     typical = pulls @ held.weights / pulls.sum() if pulls.any() else problem.C
     found = problem.hinges.survey(problem.axes.rows, ramp, typical / subproblem.penalty)
-    return _State(trial.point * units, trial.cone / units, *found)
+    return _State(trial.point * units, trial.cone / units, subproblem.damping, *found)

@@ -47,9 +47,9 @@ if TYPE_CHECKING:
     from .plotting import plot_convergence, plot_embedding, plot_feature_weights
     from .programs.divergence import ITMLResult, LSMLResult
     from .programs.kernel import KernelResult
-    from .selection.retrieval import retrieval_scores
     from .programs.scml import SCMLResult
     from .programs.sdml import SDMLResult
+    from .selection.retrieval import retrieval_scores
 
 __version__ = "0.1.0"
 

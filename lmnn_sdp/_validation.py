@@ -1,5 +1,6 @@
 """Checks of the arrays and settings that callers pass."""
 
+import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,14 @@ LARGEST_RANGE = 1e100
 FAR_OUT = 1e4
 
 _callers_rows = ContextVar("callers_rows", default=True)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into this package, however deep the call has gone."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("lmnn_sdp."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def check_features(X: Any, n_features: int | None = None) -> Floats:
@@ -151,11 +160,10 @@ def _warn_of_far_rows(X: Floats, low: Floats, high: Floats) -> None:
         rows = np.flatnonzero(far.any(axis=1))
         column, more = columns[far[rows[0]].argmax()], len(rows) - 1
         others = f", as do {more:,} more ({rows[1:6].tolist()}{'...' * (more > 5)})" * (more > 0)
-        warnings.warn(
+        warn(
             f"X's row {rows[0]} lies far out{others}: it has {X[rows[0], column]:g} in column "
             f"{column}, whose median is {centre[column]:g}. If that stands for a missing value, "
-            "drop or fill it, since the metric bends to such a row.",
-            stacklevel=6,
+            "drop or fill it, since the metric bends to such a row."
         )
 
 
@@ -201,10 +209,9 @@ def warn_of_small_classes(classes: np.ndarray, codes: Ints, k: int) -> None:
     small = classes[np.bincount(codes) <= k].tolist()
     if small:
         more = f" and {len(small) - 10} more" if len(small) > 10 else ""
-        warnings.warn(
+        warn(
             f"Classes {small[:10]}{more} have too few rows for n_neighbors={k}: "
-            "their rows get fewer targets, and still count as impostors.",
-            stacklevel=4,
+            "their rows get fewer targets, and still count as impostors."
         )
 
 

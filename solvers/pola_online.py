@@ -12,6 +12,7 @@ from scipy.linalg import eigh
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.geometry.linalg import psd_factor
+from lmnn_sdp.geometry.scatter import Scatter
 from lmnn_sdp.programs.pola import MAX_LISTED, NEGLIGIBLE, POLAProblem, Scaling, Start
 from lmnn_sdp.programs.pola_pairs import Dual
 from lmnn_sdp.result import Status
@@ -20,8 +21,8 @@ from .pola_mixing import mixed
 
 # Pairs between two looks at the clock, at most, and the operations that they may take.
 PAIRS_PER_CHECK, WORK_PER_CHECK = 100, 1e9
-# The passes whose steps are mixed for the bound, and the most weights that they may hold.
-MIXED_PASSES, MIXED_WEIGHTS = 10, 2 * MAX_LISTED
+# The minorants that are mixed for the bound, and the most weights that they may hold.
+MIXED, MIXED_WEIGHTS = 20, 2 * MAX_LISTED
 
 
 def update(
@@ -57,7 +58,7 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
     axes = problem.axes
     K = start.L @ axes.directions
     M, threshold, scaling = K.T @ K, start.threshold, Scaling(problem, problem.C * problem.count)
-    recent: deque[Dual] = deque(maxlen=min(MIXED_PASSES, MIXED_WEIGHTS // problem.count))
+    recent: deque[Dual] = deque(maxlen=min(MIXED, MIXED_WEIGHTS // problem.count))
     step = int(np.clip(WORK_PER_CHECK / len(M) ** 3, 1, PAIRS_PER_CHECK))
     while not monitor.done:
         order, weights = random.permutation(problem.count), np.zeros(problem.count)
@@ -70,7 +71,12 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
                 break
         primal = psd_factor(M, NEGLIGIBLE) @ axes.directions.T, threshold
         monitor.offer(primal)
-        recent.append(problem.hinges.weigh(axes.rows, weights))
+        # The steps are a minorant, and so is the loss's slope at the same metric, with the
+        # threshold at which both kinds of pair weigh the same, as the bound needs.
+        distances = Scatter(*problem.pairs.T).distances(problem.rows.times(primal[0].T))
+        nearer = distances <= np.quantile(distances, np.mean(problem.signs > 0))
+        for own in (weights, problem.C * (nearer != (problem.signs > 0))):
+            recent.append(problem.hinges.weigh(axes.rows, own))
         size, allowance = np.diag(M) @ (1 / scaling.stretch), monitor.tol * monitor.objective
         monitor.offer_dual(mixed(problem, recent, scaling, size, allowance))
         monitor.record()

@@ -256,7 +256,7 @@ def untruths(case, result):
         yield "the weights do not prove the bound"
     # A penalty, or a diagonal metric, ties the program to its coordinates.
     tied = result.regularization or settings.get("diagonal")
-    names = "regularization", "diagonal", "mu", "pooling", "targets"
+    names = "regularization", "mu", "pooling", "targets", *({"diagonal"} & set(settings))
     same = listed | {name: getattr(result, name) for name in names if hasattr(result, name)}
     rows = X if tied else plain
     try:

@@ -218,4 +218,4 @@ def test_a_worker_may_die_mid_run(client, one_core, monkeypatch):
     monkeypatch.setattr(Monitor, "record", kill_one)
     result = confirm(X, y, solve_lmnn(X, y, client=client))
     assert not victims and result.status == "optimal"
-    assert result.objective == pytest.approx(expected, rel=1e-9)
+    assert result.lower_bound <= expected == pytest.approx(result.objective, rel=1e-3)

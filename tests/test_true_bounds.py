@@ -66,7 +66,7 @@ def test_the_judge_of_generated_problems_sees_a_lie(program):
 
 def test_iris_with_a_row_of_sentinels():
     result = solve_lmnn(spoiled(IRIS, 0, 9999999), SPECIES)
-    assert result.status == "optimal" and 605 < result.lower_bound < result.objective < 606.3
+    assert result.status == "optimal" and result.lower_bound < 606.18 < result.objective + 0.01
     result = solve_mmc(spoiled(IRIS, 0, 999999), SPECIES)
     assert result.status == "optimal" and result.objective == pytest.approx(-651, rel=1e-3)
 

@@ -1,6 +1,5 @@
 """The arguments that the forms of LMNN share: their checks, and the program that they state."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +12,7 @@ from lmnn_sdp._validation import (
     check_integer,
     check_real,
     encode_labels,
+    warn,
 )
 from lmnn_sdp.geometry.impostors import SEARCHES
 from lmnn_sdp.geometry.rows import Rows
@@ -164,8 +164,7 @@ def dual_of(warm_start: Any, program: Penalized) -> Any:
 
 def warn_if_memorised(program: Penalized, result: Result, advice: str) -> None:
     if program.loss.mu > 0 and result.objective < 1e-6 and program.frame.N.size:
-        warnings.warn(
+        warn(
             "The optimum is 0: the data have enough features for the metric to memorise them, "
-            f"and it may do poorly on new rows. {advice}",
-            stacklevel=4,
+            f"and it may do poorly on new rows. {advice}"
         )

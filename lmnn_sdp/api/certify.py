@@ -1,5 +1,7 @@
 """Tools for judging an LMNN metric that came from anywhere."""
 
+from __future__ import annotations
+
 import time
 from typing import Any
 

@@ -74,8 +74,8 @@ def solve_lmnn(
         Optimise an L with this many rows. That is not convex: `gap` then bounds what the limit
         costs, and the status is "stationary" unless the gap still meets `tol`.
     solver : str
-        "auto", "alm", "interior-point", "subgradient", "scs", "clarabel", "csdp", "sdpa", or another
-        SDP solver that cvxpy has installed.
+        "auto", "alm", "interior-point", "subgradient", "scs", "clarabel", "csdp", "sdpa", or
+        another SDP solver that cvxpy has installed.
     tol : float
         The gap at which the answer is optimal: relative, or below an objective of 1 absolute.
     max_iter, max_time : optional

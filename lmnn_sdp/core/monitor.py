@@ -2,7 +2,6 @@
 
 import sys
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import lmnn_sdp
 from lmnn_sdp._limits import GRACE_SECONDS, OutOfTime, seconds_for, time_limit
 from lmnn_sdp._threads import single_threaded_blas
-from lmnn_sdp._validation import check_integer, check_real
+from lmnn_sdp._validation import check_integer, check_real, warn
 from lmnn_sdp.result import Interrupted, Record, Status, _relative_gap
 
 from .protocols import Answer, Program, Solver
@@ -150,11 +149,10 @@ class Monitor:
         if result.status in _ADVICE:
             from sklearn.exceptions import ConvergenceWarning
 
-            warnings.warn(
+            warn(
                 f"Solver {name!r} {_ADVICE[result.status]} at gap {result.gap:.2g}, above "
                 f"tol={self.tol:g}. The result is the best metric found.",
                 ConvergenceWarning,
-                stacklevel=5,
             )
         return result
 

@@ -13,7 +13,6 @@ coordinates. With landmarks, Phi holds only those rows, and the proof is for tha
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -23,7 +22,7 @@ from numpy.typing import ArrayLike
 
 from lmnn_sdp._limits import OutOfTime, afford, check_memory, seconds_for, time_limit
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import MAX_FEATURES, check_features, check_integer, check_real
+from lmnn_sdp._validation import MAX_FEATURES, check_features, check_integer, check_real, warn
 from lmnn_sdp.result import LMNNResult, Status, TripletDual, _relative_gap
 
 Kernel = str | Callable[..., Any]
@@ -183,11 +182,10 @@ def hurried(result: KernelResult) -> KernelResult:
     """A result on fewer landmarks than were asked for. Its bound is not for the program asked."""
     from sklearn.exceptions import ConvergenceWarning
 
-    warnings.warn(
+    warn(
         f"max_time allows only {len(result.landmarks):,} landmarks, so no bound is proved. "
         "Pass n_landmarks for a proof of that smaller program, or allow more time.",
         ConvergenceWarning,
-        stacklevel=4,
     )
     history = [
         row._replace(lower_bound=0.0, gap=_relative_gap(row.objective, 0.0))
@@ -243,10 +241,9 @@ def _principal_basis(K: Floats) -> Floats:
     if len(kept) == 0:
         raise ValueError("The kernel cannot tell the rows apart: rescale X or change its settings.")
     if -values[0] > max(ROUNDING * values[-1], noise):
-        warnings.warn(
+        warn(
             f"The kernel is not positive semidefinite (eigenvalues {values[0]:.3g} to "
-            f"{values[-1]:.3g}). Only its positive part is used.",
-            stacklevel=4,
+            f"{values[-1]:.3g}). Only its positive part is used."
         )
     basis = vectors[:, kept] / np.sqrt(values[kept]) / units[:, None]
     return basis - np.outer(shares, basis.sum(axis=0))

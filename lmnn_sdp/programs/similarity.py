@@ -1,6 +1,5 @@
 """The similar and dissimilar pairs of MMC and POLA: listed, or implied by class labels."""
 
-import warnings
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Ints
-from lmnn_sdp._validation import check_classes
+from lmnn_sdp._validation import check_classes, warn
 from lmnn_sdp.geometry.scatter import ClassScatter, Scatter
 
 # An explicit model has a coefficient for each pair and entry of M, and takes some 150 bytes for
@@ -109,10 +108,9 @@ def check_not_pairs(X: Any, y: Any) -> None:
     if shape[1:] == (2,) and y is not None and set(np.asarray(y).ravel().tolist()) == {-1, 1}:
         values = np.asarray(X)
         if values.dtype.kind in "iuf" and (values == np.abs(np.floor(values))).all():
-            warnings.warn(
+            warn(
                 "X looks like pairs of row indices with labels of ±1, and is read as rows of two "
-                f"features. {advice}",
-                stacklevel=5,
+                f"features. {advice}"
             )
 
 

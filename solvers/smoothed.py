@@ -86,11 +86,14 @@ class SmoothedLoss:
         pairs, dtype = self.set, self.weights.dtype
         Z = pairs.points.mapped(L.astype(dtype))
         slacks, reach = pairs.slacks(Z), band * pairs.margins(Z).max(axis=1).take(pairs.anchors)
-        settled = np.ones(len(pairs), bool)
-        top = pairs.limits[:, 0].astype(dtype)
+        gaps, top = np.full(len(pairs), np.inf, slacks.dtype), pairs.limits[:, 0].astype(dtype)
         for slack, centre in zip(slacks.T, self.centres.T, strict=True):
-            settled &= ((centre == 0) & (slack < -reach)) | ((centre == top) & (slack > reach))
-        loss, kept = copy(self), np.flatnonzero(~settled)
+            np.minimum(gaps, np.abs(slack) * (centre == top * (slack > 0)), out=gaps)
+        gaps = np.where(gaps > reach, gaps / reach, np.inf)
+        # A direction that few rows use would collapse unless their nearest pairs stood guard.
+        nearest = np.full(len(Z), np.inf, gaps.dtype)
+        np.minimum.at(nearest, pairs.far[1], gaps)
+        loss, kept = copy(self), np.flatnonzero(np.isinf(gaps) | (gaps == nearest[pairs.far[1]]))
         loss.set, loss._wider = pairs.part(kept), (self, kept)
         loss.centres, loss.weights = (own.take(kept, 0) for own in (self.centres, self.weights))
         loss._correction = G - loss.set.gram(loss.weights)

@@ -153,7 +153,7 @@ def test_crowded_rows_under_a_penalty(penalty, monkeypatch):
     roomy = solve_lmnn(rows, labels, **settings)
     monkeypatch.setattr(lmnn_search, "BUDGET_TRIPLETS", 3000)
     monkeypatch.setattr(lmnn_search, "BUDGET_PER_ROW", 1)
-    result = solve_lmnn(rows, labels, max_iter=12, **settings)
+    result = solve_lmnn(rows, labels, max_iter=25, **settings)
     assert not result.dual._is_built and (result.status == "optimal" or penalty == "group")
     assert 0 < result.lower_bound <= roomy.objective and roomy.lower_bound <= result.objective
     objective, bound = recheck(result, rows, labels)

@@ -26,6 +26,8 @@ from .start import Start
 
 # First width of the hinge's rounded corner, in units of the margin.
 SMOOTHING = 0.4
+# A start with multipliers is near the end, so it begins with a sharp corner and a slack tether.
+WARM_SMOOTHING, WARM_TETHER = 0.1, 0.003
 # Nearly separable classes have weights far below their caps, for which that corner is too stiff. It
 # widens to this share of the caps over the weights, up to a limit.
 SOFTEN, SOFTEST = 0.1, 20.0
@@ -74,6 +76,8 @@ def solve(
         Region(program, start.counts, tol),
         _Multipliers(program.charge, start.dual),
     )
+    if start.dual is not None:
+        region.tether, multipliers.smoothing = WARM_TETHER, WARM_SMOOTHING
     patience, single = Patience(rounds, 1 - monitor.tol if fixed_rank else 0.9), tol > 1e-5
     while True:
         survey, L, trusted = region.search(program, L, multipliers.smoothing, monitor)

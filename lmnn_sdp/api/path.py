@@ -15,10 +15,10 @@ R = TypeVar("R", bound=Result)
 def regularization_path(
     solve: Callable[..., R], X: Any, y: Any, values: Iterable[float], **settings: Any
 ) -> list[R]:
-    """Solve a program at each of several strengths, much sooner than one by one.
+    """Solve a program at each of several strengths, sooner than one by one.
 
-    The strongest is solved first. Each later solve starts from the map, the dual and the working
-    set of the one before, and shares its targets and its default prior.
+    The strongest is solved first. Each later solve starts from the map of the one before, and from
+    its weights on the working set. It shares its targets and its default prior.
 
     Parameters
     ----------
@@ -55,7 +55,12 @@ def regularization_path(
     if not any(p.name == "regularization" or p.kind is p.VAR_KEYWORD for p in parameters):
         raise ValueError(f"solve must be a function that takes regularization, not {solve!r}.")
     results: dict[int, R] = {}
+    open_names = {p.name for p in parameters if settings.get(p.name) is None}
     for index in np.argsort(strengths, kind="stable")[::-1].tolist():
-        results[index] = solve(X, y, regularization=strengths[index], **settings)
-        settings["warm_start"] = results[index]
+        last = results[index] = solve(X, y, regularization=strengths[index], **settings)
+        shared = {
+            "targets": getattr(last, "targets", None),
+            "prior": getattr(getattr(last, "penalty", None), "prior", None),
+        }
+        settings |= {name: shared[name] for name in open_names & set(shared)} | {"warm_start": last}
     return [results[index] for index in range(len(strengths))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._validation import check_real
@@ -47,7 +48,7 @@ class LMNN(RowLearner):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """The label -1 marks a row as unlabelled."""
         X, y = self._rows_and(X, y)
-        X, self.labels_ = labelled(X, y)
+        X, codes = labelled(X, y)
         rank = rank_of(self.init, self.n_components, X.shape[1])
         result = solve_lmnn(
             X,
@@ -60,5 +61,5 @@ class LMNN(RowLearner):
             verbose=bool(self.verbose),
         )
         self._keep(result)
-        self.components_ = padded(result.L, rank)
+        self.components_, self.labels_ = padded(result.L, rank), np.unique(codes)
         return self

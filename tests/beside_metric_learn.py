@@ -159,7 +159,36 @@ def run(side, name, data, split, drawn):
     return found
 
 
+def table(folder, splits):
+    """Times and errors are over the runs in which metric-learn gives a metric."""
+    import pandas as pd
+
+    runs = []
+    for name, data, split in product(CLASSES, DATA, range(splits)):
+        theirs, ours = (
+            pickle.loads((folder / f"{data}.{split}.{name}.{side}").read_bytes())
+            for side in ("theirs", "ours")
+        )
+        row = {"name": name, "data": data, "split": split, "proved": ours.get("status") == "optimal"}
+        row |= {"theirs failed": "error" not in theirs, "ours failed": "error" not in ours}
+        if "error" in theirs and "error" in ours:
+            row |= {f"their {key}": theirs[key] for key in ("seconds", "error")}
+            row |= {f"our {key}": ours[key] for key in ("seconds", "error")}
+            row["stopped"] = theirs["stopped"]
+            row["distance"] = np.linalg.norm(theirs["M"] - ours["M"]) / np.linalg.norm(ours["M"])
+            if ours["objective"] is not None:
+                row["excess"] = (theirs["objective"] - ours["objective"]) / abs(ours["objective"])
+        runs.append(row)
+    (runs := pd.DataFrame(runs)).to_csv(folder / "runs.csv", index=False)
+    sums = ["proved", "theirs failed", "ours failed", "stopped", "their seconds", "our seconds"]
+    rules = dict.fromkeys(sums, "sum") | dict.fromkeys(["their error", "our error"], "mean")
+    rules |= {"excess": ["min", "median"], "distance": ["median", "max"]}
+    print(runs.groupby("name", sort=False).agg(rules).to_string(float_format="{:.4g}".format))
+
+
 def main(side, folder, splits):
+    if side == "table":
+        return table(folder, splits)
     folder.mkdir(exist_ok=True)
     if side == "ours":  # imports and compiled kernels load before the clock starts
         for name in CLASSES:

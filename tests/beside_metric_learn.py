@@ -18,6 +18,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from sklearn.covariance import graphical_lasso as lasso
 from sklearn.datasets import load_iris, load_wine
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier
@@ -29,7 +30,7 @@ DATA = ["iris", "wine", *TABLES.split(), "mammographic"]
 ON_SHARED = ["LMNN", "ITML", "LSML", "MMC", "MMC-diagonal", "SCML", "SDML", "RCA"]
 CLASSES = [*ON_SHARED, "Covariance", "LFDA", "NCA", "MLKR"]
 CLASSES += [f"{name}_Supervised" for name in ("ITML", "LSML", "MMC", "SCML", "SDML", "RCA")]
-MOST_PAIRS, CPU_SECONDS = 300, 5
+CPU_SECONDS = 5
 # The variable that holds metric-learn's answer so far, in a fit that runs out of time.
 SO_FAR = {"LMNN": "L", "ITML": "A", "LSML": "M", "MMC": "A_old"}
 
@@ -47,13 +48,13 @@ def rows(name, split):
 
 def draw(package, X, y, split):
     """metric-learn's constraints, and a `balance_param` that keeps SDML bounded."""
-    count, made = min(20 * (y.max() + 1) ** 2, MOST_PAIRS), package.Constraints(y)
-    ends = np.column_stack(made.positive_negative_pairs(int(count), True, split))
+    count, made = 20 * (int(y.max()) + 1) ** 2, package.Constraints(y)
+    ends = np.column_stack(made.positive_negative_pairs(count, True, split))
     ends = ends[(X[ends[:, 2]] != X[ends[:, 3]]).any(axis=1)]
     lmnn, chunks = package.LMNN(), min(100, int(np.sum(np.bincount(y) // 2)))
     lmnn.labels_ = np.unique(y)
     return {
-        "count": int(count),
+        "count": count,
         "quadruplets": ends,
         "balance": 0.5 / np.linalg.norm(X[ends[:, 2]] - X[ends[:, 3]], 2) ** 2,
         "triplets": made.generate_knntriplets(X, 3, 10),
@@ -81,13 +82,21 @@ def out_of_time(number, frame):
     raise TimeoutError(frame.f_locals)
 
 
-def fit(model, name, data, capped):
-    found = {"M": None, "stopped": False}
-    if capped and name.startswith("SCML"):  # it does not keep its weights
-        join = model._components_from_basis_weights
+def mend(model, name, found):
+    """Its SDML, and its SCML on a given basis, raise on today's scikit-learn and NumPy."""
+    import_module("metric_learn.sdml").graphical_lasso = lambda S, alpha, **_: lasso(S, alpha)
+    if name == "SCML":
+        join = model._components_from_basis_weights  # it does not keep its weights
         model._components_from_basis_weights = lambda B, w: found.update(w=w[0]) or join(B, w)
+        model._initialize_basis = lambda *_: (model.basis, len(model.basis))
+
+
+def fit(model, name, data, theirs):
+    found = {"M": None, "stopped": False}
+    if theirs:
+        mend(model, name, found)
     signal.signal(signal.SIGPROF, out_of_time)
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS * (capped and name[:4].strip("_") in SO_FAR))
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS * (theirs and name[:4].strip("_") in SO_FAR))
     start = time.process_time()
     try:
         found["M"] = model.fit(*data).get_mahalanobis_matrix()
@@ -190,13 +199,12 @@ def main(side, folder, splits):
     if side == "table":
         return table(folder, splits)
     folder.mkdir(exist_ok=True)
-    if side == "ours":  # imports and compiled kernels load before the clock starts
-        for name in CLASSES:
-            run(side, name, "cm1", 0, pickle.loads((folder / "cm1.0").read_bytes()))
+    package = import_module("metric_learn") if side == "theirs" else None
     for split, data in product(range(splits), DATA):
-        package = import_module("metric_learn") if side == "theirs" else None
         drawn = kept(folder / f"{data}.{split}", draw, package, *rows(data, split)[:2], split)
         for name in CLASSES:
+            if (split, data) == (0, DATA[0]):  # imports load before the clock starts
+                run(side, name, data, split, drawn)
             kept(folder / f"{data}.{split}.{name}.{side}", run, side, name, data, split, drawn)
 
 

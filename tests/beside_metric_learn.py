@@ -52,13 +52,18 @@ def draw(package, X, y, split):
     ends = np.column_stack(made.positive_negative_pairs(count, True, split))
     ends = ends[(X[ends[:, 2]] != X[ends[:, 3]]).any(axis=1)]
     lmnn, chunks = package.LMNN(), min(100, int(np.sum(np.bincount(y) // 2)))
-    lmnn.labels_ = np.unique(y)
+    lmnn.labels_, triplets = np.unique(y), made.generate_knntriplets(X, 3, 10)
+    scml = package.SCML_Supervised(random_state=split)
+    try:
+        basis = scml._generate_bases_LDA(X, y)[0]
+    except ValueError:  # a fault of its own on some splits
+        basis = scml._generate_bases_dist_diff(triplets, X)[0]
     return {
         "count": count,
         "quadruplets": ends,
         "balance": 0.5 / np.linalg.norm(X[ends[:, 2]] - X[ends[:, 3]], 2) ** 2,
-        "triplets": made.generate_knntriplets(X, 3, 10),
-        "basis": package.SCML_Supervised(random_state=split)._generate_bases_LDA(X, y)[0],
+        "triplets": triplets,
+        "basis": basis,
         "chunks": made.chunks(chunks, 2, split),
         "targets": lmnn._select_targets(X, y),
     }

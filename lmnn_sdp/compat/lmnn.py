@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +17,10 @@ from ._base import RowLearner, padded
 from ._inputs import labelled
 from ._starts import rank_of
 from .constraints import OLD
+
+# On at most so many rows and features metric-learn can come nearer the optimum than the default
+# gap, and this finer one costs little.
+SMALL, FINE = (2000, 30), 1e-6
 
 
 @dataclass(repr=False, eq=False)
@@ -50,16 +56,21 @@ class LMNN(RowLearner):
         X, y = self._rows_and(X, y)
         X, codes = labelled(X, y)
         rank = rank_of(self.init, self.n_components, X.shape[1])
-        result = solve_lmnn(
+        solve = partial(
+            solve_lmnn,
             X,
             y if len(y) == len(X) else y[y != -1],  # for the names in its warnings
             n_neighbors=self._setting("k"),
             mu=1 - check_real("regularization", self.regularization, 0, 1, "(]"),
             n_components=rank if rank < X.shape[1] else None,
-            tol=check_real("convergence_tol", self.convergence_tol, 0, ends="()"),
             max_iter=self.max_iter,
             verbose=bool(self.verbose),
         )
+        result = solve(tol=check_real("convergence_tol", self.convergence_tol, 0, ends="()"))
+        if result.status == "optimal" and result.gap > FINE and np.less_equal(X.shape, SMALL).all():
+            with warnings.catch_warnings(action="ignore"):  # the first solve has given them
+                finer = solve(tol=FINE, warm_start=result)
+            result = finer if finer.status == "optimal" else result
         self._keep(result)
         self.components_, self.labels_ = padded(result.L, rank), np.unique(codes)
         return self

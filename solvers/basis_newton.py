@@ -37,14 +37,14 @@ def solve(program: SCML, w: Floats, monitor: Monitor) -> Status | None:
     spare = np.maximum(SPARE * monitor.tol / program.steepness, LEAST_SPARE)
     steps, patience = _Steps(program, spare), Patience(PATIENCE)
     # A steep triplet has a wider band, so its share moves slowly while w is near 0.
-    shares, width = 1.0 * (program.steepness > 1), 1.0
+    shares, width = 1.0 * (program.steepness > 1), program.steepness
     while not finished(monitor):
-        w, shares = steps.minimised(w, shares, width * program.steepness, monitor)
+        w, shares = steps.minimised(w, shares, width, monitor)
         monitor.offer(w)
         monitor.offer_dual(program.cap * shares)
         monitor.record()
-        width = max(width / NARROWING, NARROWEST)
-        if patience.runs_out(monitor.gap):
+        width = np.maximum(width / NARROWING, NARROWEST)
+        if patience.runs_out(monitor.gap, width.max() < 1):
             return Status.STALLED
     return None
 

@@ -31,6 +31,9 @@ _RENAMED = {
 }
 # The default number of pairs of each kind, over the squared number of classes.
 PAIRS = 20
+# On few features metric-learn can come nearer the optimum than the default gap, and a finer one
+# costs little.
+FEW_FEATURES, FINE = 30, 1e-6
 
 
 class Learner(BaseEstimator):
@@ -153,6 +156,15 @@ class RowLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
             usual if count is None else count, same_length, random_state
         )
         return X, np.column_stack([a, b]), np.column_stack([c, d])
+
+
+def refined(result: Any, solve: Callable[..., Any]) -> Any:
+    """The same program at a gap of `FINE`, if that can be proved."""
+    if result.status != "optimal" or result.gap <= FINE or result.L.shape[1] > FEW_FEATURES:
+        return result
+    with warnings.catch_warnings(action="ignore"):  # the first solve has given them
+        finer = solve(tol=FINE, warm_start=result)
+    return finer if finer.status == "optimal" else result
 
 
 def check_rank(n_components: Any, d: int) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -13,14 +12,13 @@ from numpy.typing import ArrayLike
 from lmnn_sdp._validation import check_real
 from lmnn_sdp.api.lmnn import solve_lmnn
 
-from ._base import RowLearner, padded
+from ._base import RowLearner, padded, refined
 from ._inputs import labelled
 from ._starts import rank_of
 from .constraints import OLD
 
-# On at most so many rows and features metric-learn can come nearer the optimum than the default
-# gap, and this finer one costs little.
-SMALL, FINE = (2000, 30), 1e-6
+# On more rows, a second solve is not cheap.
+FEW_ROWS = 2000
 
 
 @dataclass(repr=False, eq=False)
@@ -67,10 +65,7 @@ class LMNN(RowLearner):
             verbose=bool(self.verbose),
         )
         result = solve(tol=check_real("convergence_tol", self.convergence_tol, 0, ends="()"))
-        if result.status == "optimal" and result.gap > FINE and np.less_equal(X.shape, SMALL).all():
-            with warnings.catch_warnings(action="ignore"):  # the first solve has given them
-                finer = solve(tol=FINE, warm_start=result)
-            result = finer if finer.status == "optimal" else result
+        result = refined(result, solve) if len(X) <= FEW_ROWS else result
         self._keep(result)
         self.components_, self.labels_ = padded(result.L, rank), np.unique(codes)
         return self

@@ -16,7 +16,7 @@ from lmnn_sdp.api.mmc import solve_mmc
 from lmnn_sdp.programs.mmc import UnboundedError
 from lmnn_sdp.result import Status
 
-from ._base import Learner, RowLearner
+from ._base import Learner, RowLearner, refined
 from ._classifiers import PairClassifier
 from ._starts import named_metric
 from .constraints import OLD
@@ -56,7 +56,7 @@ class _MMC(Learner):
             verbose=bool(self.verbose),
         )
         try:
-            result = solve()
+            result = refined(solve(), solve)
         except UnboundedError:
             result = solve(regularization=REGULARIZATION)
             warnings.warn(

@@ -186,7 +186,12 @@ def table(folder, splits):
             pickle.loads((folder / f"{data}.{split}.{name}.{side}").read_bytes())
             for side in ("theirs", "ours")
         )
-        row = {"name": name, "data": data, "split": split, "proved": ours.get("status") == "optimal"}
+        row = {
+            "name": name,
+            "data": data,
+            "split": split,
+            "proved": ours.get("status") == "optimal",
+        }
         row |= {"theirs failed": "error" not in theirs, "ours failed": "error" not in ours}
         if "error" in theirs and "error" in ours:
             row |= {f"their {key}": theirs[key] for key in ("seconds", "error")}
@@ -211,8 +216,8 @@ def main(side, folder, splits):
     for split, data in product(range(splits), DATA):
         drawn = kept(folder / f"{data}.{split}", draw, package, *rows(data, split)[:2], split)
         for name in CLASSES:
-            # A first fit loads imports and compiled kernels, and is not timed.
-            if split == 0 and (side == "ours" or data == DATA[0]):
+            # A first fit loads the imports, and is not timed.
+            if (split, data) == (0, DATA[0]):
                 run(side, name, data, split, drawn)
             kept(folder / f"{data}.{split}.{name}.{side}", run, side, name, data, split, drawn)
 

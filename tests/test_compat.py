@@ -70,7 +70,8 @@ def test_lmnn_weighs_the_pull_term_and_keeps_every_output():
     model = LMNN(regularization=0.8).fit(np.column_stack([X, X[:, 0]]), y)
     assert model.components_.shape == (5, 5)
     optimum = solve_lmnn(np.column_stack([X, X[:, 0]]), y, mu=0.2, tol=1e-6).objective
-    assert model.result_.objective == pytest.approx(optimum, rel=1e-3)
+    assert model.result_.objective == pytest.approx(optimum, rel=1e-5)
+    assert model.labels_.tolist() == [0, 1, 2]
     assert LMNN(init=np.eye(2, 4)).fit(X, y).transform(X).shape == (50, 2)
 
 
@@ -276,6 +277,25 @@ def test_unlabelled_rows_and_the_names_of_classes_change_nothing(name):
     assert_same(metric(make(name), sparse.csr_array(X), names), expected, 1e-4)
 
 
+@pytest.mark.parametrize("name", ON_LABELS)
+def test_the_types_of_rows_and_labels_change_nothing(name):
+    pixels = np.asfortranarray(np.round(30 * X), np.uint8)
+    pixels.flags.writeable = False
+    model = make(name).set_params(**{"balance_param": 1e-7} if "SDML" in name else {})
+    expected = metric(model, pixels.astype(float), y)
+    assert_same(metric(model, pixels, (7 * y).tolist()), expected)
+    table = pd.DataFrame(pixels, columns=list("abcd"), dtype=np.float32)
+    assert_same(metric(model, table, pd.Series(list("abc"), dtype="category")[y]), expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ON_LABELS)
+def test_classes_of_one_and_two_rows(name):
+    model = make(name).fit(X, np.append(y[:-3], [3, 3, 4]))
+    assert 0 < np.abs(model.components_).max() < np.inf
+    assert not hasattr(model, "result_") or model.result_.status == "optimal"
+
+
 def test_minus_one_is_a_class_only_as_one_of_two():
     assert_same(metric(LFDA(), X, np.where(y == 1, 1, -1)), metric(LFDA(), X, y == 1))
     with pytest.warns(UserWarning, match="17 rows have the label -1"):
@@ -309,6 +329,13 @@ def test_a_sentinel_is_named(name):
     with pytest.warns(UserWarning, match="row 3 lies far out"):
         model = make(name).fit(np.where(np.arange(50)[:, None] == 3, 9999999, X), y)
     assert not hasattr(model, "result_") or model.result_.status == "optimal"
+
+
+@pytest.mark.filterwarnings("ignore:X's row")
+def test_scml_with_one_sentinel_in_two_classes():
+    rows, labels = load_iris(return_X_y=True)
+    rows[[0, 70], 1] = 9999999
+    assert make("SCML_Supervised").fit(rows, labels).result_.status == "optimal"
 
 
 @pytest.mark.filterwarnings("ignore:MMC has no optimum")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog, minimize
 from sklearn.datasets import load_iris
+from test_architecture import blocks, run
 
 import lmnn_sdp
 from lmnn_sdp import solve_itml, solve_lsml, solve_scml, solve_sdml
@@ -51,6 +52,11 @@ def assert_brackets(result, optimum):
     assert result.status == "optimal"
     assert result.lower_bound - 1e-6 <= optimum <= result.objective + 1e-6
     assert result.objective == pytest.approx(optimum, rel=1e-5)
+
+
+def test_the_manual_runs():
+    results = run(*blocks("itml-lsml-scml-sdml.md"))["results"]
+    assert [result.status for result in results] == ["optimal"] * 4
 
 
 def test_itml_finds_the_optimum_of_the_program_with_slack():

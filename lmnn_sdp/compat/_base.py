@@ -33,7 +33,7 @@ _RENAMED = {
 PAIRS = 20
 # On few features metric-learn can come nearer the optimum than the default gap, and a finer one
 # costs little.
-FEW_FEATURES, FINE = 30, 1e-6
+FEW_FEATURES, FINE = 30, 1e-5
 
 
 class Learner(BaseEstimator):

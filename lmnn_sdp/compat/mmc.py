@@ -44,7 +44,7 @@ class _MMC(Learner):
             budget = check_real("diagonal_c", self.diagonal_c, 0, ends="()") / 2
         else:
             V = X[similar[:, 0]] - X[similar[:, 1]]
-            budget = BUDGET * max(np.vdot(V @ init, V), 0) or 1.0
+            budget = BUDGET * max(float(np.vdot(V @ init, V)), 0) or 1.0
         solve = partial(
             solve_mmc,
             X,

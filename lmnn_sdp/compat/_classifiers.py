@@ -23,6 +23,7 @@ class PairClassifier(ClassifierMixin, Learner):
     """A pair is similar (1) if its distance is at most `threshold_`, else dissimilar (-1)."""
 
     classes_ = np.array([-1, 1])
+    threshold_: float
     _learn: Any
 
     def fit(

@@ -19,6 +19,9 @@ LEAST_RATIO = 1e-30
 class Residual:
     """A `PairLoss` with two pairs a term: the nearer, then the farther."""
 
+    sides: Floats
+    idle: Floats
+
     def __init__(self, weights: Floats) -> None:
         self.weights, self.idle = weights, np.ones(len(weights))
         self.sides = np.outer([1.0, -1.0], self.idle)

@@ -21,6 +21,9 @@ LARGEST_SHARE = 1 - 1e-14
 class Slack:
     """A `PairLoss` with one pair a term."""
 
+    sides: Floats
+    idle: Floats
+
     def __init__(self, signs: Floats, bounds: Floats, weight: float) -> None:
         self.sides, self.bounds, self.weight = signs[None], bounds, weight
         self.idle = np.zeros(len(signs))

@@ -143,7 +143,7 @@ class SCML:
         A = (1 + spare) * self.squares[:, self.far] - self.squares[:, self.near]
         margins, M = A.T @ w >= 1 - slack, self.basis.T @ cp.diag(w) @ self.basis
         loss = self.beta * cp.sum(w) + self.cap * cp.sum(slack)
-        return Model(M, loss, [margins], margins, self._fields["triplets"])  # type: ignore[arg-type]
+        return Model(M, loss, [margins], margins, self._fields["triplets"])
 
     def scaled_model(self) -> tuple[Model, Callable[[], tuple[Any, Any]]]:
         model = self.model(units := self.units(), CONIC_SPARE)

@@ -1,5 +1,7 @@
 """Log-determinants, distances and a prior's inverse, each with an allowance for rounding."""
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
@@ -65,7 +67,7 @@ class Prior:
             K = inverse_triangle(self.root)
         except np.linalg.LinAlgError:
             K = None
-        miss = np.inf
+        miss: Any = np.inf
         if K is not None:
             self.P, sizes = K.T, np.abs(K.T) @ np.abs(matrix) @ np.abs(K)
             miss = np.linalg.norm(np.abs(K.T @ matrix @ K - np.eye(d)) + gamma(2 * d) * sizes)

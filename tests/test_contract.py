@@ -109,7 +109,7 @@ class Liar:
         return None
 
     def solve(self, program, start, monitor):
-        monitor.max_iter = 1
+        monitor.max_iter = int(program.name != "sdml")  # one step solves this SDML
         self.honest.solve(program, start, monitor)
         monitor.max_iter = np.inf
         if self.forged == "objective":

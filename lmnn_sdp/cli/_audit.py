@@ -82,7 +82,7 @@ def _second_opinion(result: Any, X: Floats, y: Any) -> tuple[float, float, float
         check_targets(targets, codes)
     for name, listed in pairs.items():
         if listed is not None:
-            check_pairs(name, listed, len(X))
+            check_pairs(name, listed, len(X), allow_empty=hasattr(result, "prior"))
     module = load("verify", entry_of(result).module)
     objective, bound = module.recheck(result, X, codes)
     return objective, bound, rounding(result.L, X, getattr(module, "EXPANDED", False))

@@ -100,8 +100,10 @@ class Model:
     @property
     def needs_labels(self) -> bool:
         """Whether the program depends on labels, which one on listed pairs or tuples does not."""
-        listed = getattr(self.result, "similar", getattr(self.result, "tuples", None))
-        return self.training is not None or listed is None
+        listed = ("similar", "tuples", "triplets", "quadruplets")
+        return self.training is not None or all(
+            getattr(self.result, name, None) is None for name in listed
+        )
 
     @property
     def has_parts(self) -> bool:

@@ -154,7 +154,7 @@ class _Subproblem:
         """Solved in the eigenvectors Q of the cone's multiplier, where its Hessian is diagonal."""
         Q, ridge = trial.cone_vectors, self.matrix(self.ridge)
         curved = self.on_margin(trial.weights)
-        rank = np.count_nonzero(trial.cone_values <= 0)
+        rank = int(np.count_nonzero(trial.cone_values <= 0))
         unknowns = rank * (self.d - rank // 2)
         stride = 1 + len(curved) // max(CURVATURE_PAIRS, MANY_PAIRS_EACH * unknowns)
         operator = pair_operator(self.scaling.rows @ Q, self.terms.pairs[curved[::stride]], rank)
@@ -202,7 +202,7 @@ class _Subproblem:
         moved = self.line_search(trial, direction, slope)
         along, whole = (moved.point - trial.point) @ direction, direction @ direction
         if 0 < along < whole / 2:
-            lacking = (-slope / along + slope / whole) / self.stiffness
+            lacking = float(-slope / along + slope / whole) / self.stiffness
             self.damping = min(self.damping + lacking, MAX_DAMPING)
         else:
             self.damping /= RELEASE

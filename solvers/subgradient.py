@@ -157,7 +157,7 @@ def _descend(
         grams.append(G)
         if monitor.time_left <= 0:
             break
-    used = pairs.chosen(marks.any(axis=1))
+    used = pairs.chosen(marks.max(axis=1) > 0)
     return L, step, _Round(used, used.carried(pairs, marks), np.array(weights), np.array(grams))
 
 

@@ -198,8 +198,8 @@ class TestTheAllowanceCoversRoundingAndLittleMore:
     def test_lmnn(self, rows, solve, crowded, monkeypatch):
         settings = {"tol": 1e-13}
         if crowded:
-            monkeypatch.setattr(lmnn_search, "BUDGET_TRIPLETS", 60)
-            monkeypatch.setattr(lmnn_search, "BUDGET_PER_ROW", 1)
+            monkeypatch.setattr(lmnn_search, "BUDGET_TRIPLETS", 8)
+            monkeypatch.setattr(lmnn_search, "BUDGET_PER_ROW", 0)
             settings |= {"solver": "alm", "max_iter": 6}
         result = solve(rows, y, **settings)
         assert result.dual._is_built != crowded

@@ -80,7 +80,8 @@ def certify(
             < _relative_gap(objective, best.lower_bound)
         ):
             # A tighter solve leaves nearly all of `tol` to the answer that is being judged.
-            best = solve_lmnn(X, y, tol=tol / 30, **settings | {"warm_start": best})
+            settings["warm_start"] = best
+            best = solve_lmnn(X, y, tol=tol / 30, **settings)
         bound = best.lower_bound
         fields |= {"dual": best.dual, "penalty": best.penalty}
     gap = _relative_gap(objective, bound) if objective < np.inf else np.inf

@@ -74,7 +74,12 @@ def solve_multi_metric_lmnn(
     with inputs.rows(client) as rows:
         program = inputs.program(rows, parts, pooling, search)
         result = solve_penalized(
-            *(program, monitor, algorithm, warm_start, dual_of(warm_start, program), working_set),
+            program,
+            monitor,
+            algorithm,
+            warm_start,
+            dual_of(warm_start, program),
+            working_set,
             rough=lambda: single_metric(inputs.program(rows, search=search), monitor),
         )
     warn_if_memorised(program, result, "Set pooling or regularization above 0.")

@@ -83,9 +83,14 @@ class Comparisons(HingeLoss):
         kept, strides = np.flatnonzero(counts).astype(np.int32), np.ones(len(near), np.int64)
         pairs = PairList(len(near), [(kept, np.zeros_like(kept))], self.compiled)
         return Survey(
-            *(maps, float(self.caps @ np.maximum(1 + near - far, 0)), counts),
-            *(len(kept) / len(self.centred), strides, smoothing, softness_of(1 + near)),
-            self.working_set(frame, joined(pairs, also, strides)),
+            maps=maps,
+            push=float(self.caps @ np.maximum(1 + near - far, 0)),
+            counts=counts,
+            per_row=len(kept) / len(self.centred),
+            strides=strides,
+            smoothing=smoothing,
+            softness=softness_of(1 + near),
+            working_set=self.working_set(frame, joined(pairs, also, strides)),
         )
 
     def checked_value(self, maps: Floats, found: None, seconds: float) -> Rounded:

@@ -133,14 +133,16 @@ class LMNNLoss(HingeLoss):
         crowd = sum_crowd(rows, self.targets, query, tally) if tally.pulls.size else None
         listed = None if crowd else Scatter(pairs.anchors, pairs.impostors)
         return Survey(
-            *(maps, tally.hinge, tally.counts, tally.counts.sum() / (query.reach > 0).sum()),
-            *(
-                query.strides,
-                smoothing,
-                query.widths / smoothing,
-                self.working_set(frame, joined(pairs, also, query.strides)),
-            ),
-            *(crowd, Found(query, tally.hinge, tally.counts, listed)),
+            maps=maps,
+            push=tally.hinge,
+            counts=tally.counts,
+            per_row=tally.counts.sum() / (query.reach > 0).sum(),
+            strides=query.strides,
+            smoothing=smoothing,
+            softness=query.widths / smoothing,
+            working_set=self.working_set(frame, joined(pairs, also, query.strides)),
+            crowd=crowd,
+            found=Found(query, tally.hinge, tally.counts, listed),
         )
 
     def checked_value(self, maps: Floats, found: Found | None, seconds: float) -> Rounded:

@@ -34,12 +34,12 @@ def sampled_multiple(loss: Any, frame: Frame, L: Floats, price: float) -> tuple[
         images.append((members, Z, squared_norms(Z), B))
     # A row with a distant target has a large share of the loss, so it must not be missed.
     owners = np.flatnonzero((targets >= 0).any(axis=1))
-    pulls = np.ones(len(owners))
+    pulls: Floats = np.ones(len(owners))
     if len(L) == 1:
         pulls = pair_distances(Z, Z, owners, targets[owners].max(axis=1))
     chosen, copies = drawn(pulls + (pulls.mean() or 1.0), ANCHORS)
     anchors, caps = owners[chosen], loss.caps[owners[chosen]] * copies
-    images = [(*image, rows.centred.times(B, anchors)) for *image, B in images]
+    images = [(own, Z, norms, rows.centred.times(B, anchors)) for own, Z, norms, B in images]
 
     def leads_of(block: slice) -> list[tuple[Floats, Floats]]:
         table, found = np.empty((len(anchors[block]), len(rows))), []

@@ -176,7 +176,7 @@ class POLAProblem:
     def _checked_objective(self, L: Floats, threshold: float) -> Rounded:
         losses = self.hinges.checked_loss(*self.rows.times_with_errors(L.T), threshold)
         plain, most = (_penalty(L, threshold) + self.C * loss for loss in losses)
-        most = (most + gamma(L.shape[1]) * np.sum(L**2) ** 2) * (1 + gamma(64))
+        most = (most + gamma(L.shape[1]) * float(np.sum(L**2)) ** 2) * (1 + gamma(64))
         return Rounded(float(most), float(most - plain))
 
     def rescaled(

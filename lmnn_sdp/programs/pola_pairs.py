@@ -133,4 +133,5 @@ class ListedHinges:
 
     def _used(self, weights: Floats, kind: slice) -> Scatter:
         used = np.flatnonzero(weights[kind])
-        return Scatter(*self.pairs[kind][used].T, weights[kind][used])
+        a, b = self.pairs[kind][used].T
+        return Scatter(a, b, weights[kind][used])

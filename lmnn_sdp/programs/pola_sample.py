@@ -32,7 +32,7 @@ class Sample:
         self._capacity, self._sizes, self._reach, self._band = capacity, sizes, reach, band
         self._random, self._cutoff, self._count = np.random.default_rng(0), np.inf, 0
         self._found: list[tuple[Ints, Floats, Floats]] = [
-            (np.zeros((0, 2), int), *np.zeros((2, 0)))
+            (np.zeros((0, 2), int), np.zeros(0), np.zeros(0))
         ]
 
     def offer(self, rows: slice, columns: slice, violations: Floats, counted: Any) -> None:

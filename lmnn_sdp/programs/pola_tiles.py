@@ -159,7 +159,7 @@ class TiledHinges(ListedHinges):
         new = ~np.isin(drawn @ [len(codes), 1], held.pairs @ [len(codes), 1])
         pairs, signs = drawn[new], np.where(np.equal(*codes[drawn[new].T]), 1.0, -1.0)
         fresh = Terms(pairs, signs, counts[new], _ramp_weights(ramp, pairs, signs))
-        return Terms(*map(np.concatenate, zip(held, fresh, strict=True)))
+        return Terms._make(map(np.concatenate, zip(held, fresh, strict=True)))
 
     def _afford(self, width: int) -> None:
         afford(sum(self.counts) * (2 * width + PAIR_WORK) / n_threads())

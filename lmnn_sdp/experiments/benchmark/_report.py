@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from lmnn_sdp.io.tables.write import write_table
@@ -34,7 +33,7 @@ def _add_times(runs: pd.DataFrame) -> None:
     A function or a peer that proves no such gap itself is held against the best bound.
     """
     borrows = (runs["method"] != "") & (runs["status"] != "optimal")
-    known = np.where(borrows, runs["best_bound"], None).tolist()
+    known = runs["best_bound"].astype(object).where(borrows, None).tolist()
 
     def times(tols: Iterable[float]) -> pd.Series:
         return pd.Series(map(time_to_gap, runs["history"], tols, known), runs.index, float)

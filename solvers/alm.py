@@ -183,6 +183,8 @@ def _descend(
         objective = max(loss.charge.value(L) + loss.push, 1.0)
         multipliers.damping = min(DAMPING, abs(excess) / (2 * objective))
         settled = rounding + excess < (0.6 if loss.crowded else 0.9) * enough
+        if step < NEAR:  # then the tether only slows the growth of new directions
+            tether /= 3
         converged = len(gradients) <= STEPS
         multipliers.update(loss, converged and not settled and rounding > 0.4 * abs(excess))
         if settled or moved > room or monitor.time_left <= 0:

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 # Eigenvalues of a solver's metric below this share of the largest are left out of its map.
 NEGLIGIBLE = 1e-11
+# The share of the bound that may be lost to an axis in which the rows differ only by rounding.
+IDLE_COST = 1e-10
 # The proof holds a weight for every pair, and a solver some 120 bytes for each that is listed.
 MAX_PAIRS, MAX_LISTED = 500_000_000, 15_000_000
 # Numbers that a solver holds for each listed pair, and for each entry of the metric.
@@ -52,16 +54,11 @@ class Start(NamedTuple):
 
 
 class Axes(NamedTuple):
-    """Orthonormal `directions` (d, width), by the rising `variances` of the pairs' differences.
-
-    `rows` are the coordinates, each within `errors`. A row lies within `outside` of their span.
-    """
+    """Orthonormal `directions` (d, width), by the rising `variances` of the pairs' differences."""
 
     variances: Floats
     directions: Floats
     rows: Floats
-    errors: Floats
-    outside: Floats
 
 
 class POLAProblem:
@@ -96,7 +93,23 @@ class POLAProblem:
 
     @cached_property
     def axes(self) -> Axes:
-        """A rotation leaves the program as it is, and keeps wide directions apart from faint."""
+        """Those that a solver works in. Columns that depend on others leave some axes idle.
+
+        There both M and the cone's multiplier are 0, a corner at which Newton steps are cut short.
+        The last check still takes every axis.
+        """
+        variances, directions, rows, *_ = self._all_axes
+        # Ignoring an axis costs the bound at most about this share.
+        costs = self.C * self.count * variances * variances.sum()
+        idle = np.count_nonzero((variances < RESOLUTION**2 * variances[-1]) & (costs < IDLE_COST))
+        return Axes(variances[idle:], directions[:, idle:], np.ascontiguousarray(rows[:, idle:]))
+
+    @cached_property
+    def _all_axes(self) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        """As `Axes`, then the errors of `rows`, and how far each row may lie outside their span.
+
+        A rotation leaves the program as it is, and keeps wide directions apart from faint.
+        """
         n, d = self.X.shape
         entries = self.count + PER_PAIR * self.n_held + PER_ENTRY * min(n, d) ** 2 + 10 * n * d
         check_memory(entries, f"POLA on {n:,} x {d:,}", "Take fewer pairs or features.")
@@ -107,7 +120,7 @@ class POLAProblem:
         directions = turn[::-1].T if span is None else span.axes @ turn[::-1].T
         outside = np.zeros(n) if span is None else span.outside
         rows = self.rows.times_with_errors(directions, tolerance=0.0, by_entry=True)
-        return Axes(values[::-1] ** 2 / self.count, directions, *rows, outside)
+        return values[::-1] ** 2 / self.count, directions, *rows, outside
 
     def score(self, primal: tuple[Floats, float], seconds: float) -> Scored:
         return Scored(self.objective(*primal), primal)
@@ -205,13 +218,13 @@ class POLAProblem:
 
     def _checked_bound(self, weights: Floats) -> Rounded:
         """As `lower_bound` for weights in their box, less an allowance for rounding."""
-        axes = self.axes
-        sums, (depth, squares, degrees) = self.hinges.checked_sums(axes.rows, weights)
+        *_, rows, errors, outside = self._all_axes
+        sums, (depth, squares, degrees) = self.hinges.checked_sums(rows, weights)
         total, s, H = sums.totals.sum(), sums.totals[0] - sums.totals[1], sums.H[0] - sums.H[1]
         plain = total - s - (max(s, 0) ** 2 + np.sum(_negative_part(H) ** 2)) / 2
         # Entry (a, b) of H is within share x sizes[a] x sizes[b] of its exact value, so the exact
         # H is at least the computed one less a diagonal. The last size is for all outside the span.
-        share, errors = gamma(depth), np.column_stack([axes.errors, axes.outside])
+        share, errors = gamma(depth), np.column_stack([errors, outside])
         sizes = np.append(np.sqrt(squares), 0.0) + np.sqrt(2 * degrees @ errors**2) / share
         margins = share * len(sizes) * sizes**2
         excess = _squared_negative_part(H - np.diag(margins[:-1]), sizes[:-1])

@@ -54,6 +54,8 @@ REWARD_SHARE, MAX_REWARD = 0.2, 0.01
 PATIENCE = 13
 # The rounds whose weights are mixed for the bound.
 MIXED_ROUNDS = 2
+# A sample grows if it is noisier than this: fewer rounds against dearer steps.
+MAX_NOISE = 0.3
 
 
 class _Trial(NamedTuple):
@@ -65,6 +67,12 @@ class _Trial(NamedTuple):
     cone: Floats
     cone_values: Floats
     cone_vectors: Floats
+
+    @property
+    def unknowns(self) -> int:
+        """Of a matrix of the metric's rank."""
+        rank = int(np.count_nonzero(self.cone_values <= 0))
+        return rank * (len(self.cone_values) - rank // 2)
 
 
 class _State(NamedTuple):
@@ -135,6 +143,11 @@ class _Subproblem:
     def on_margin(self, weights: Floats) -> Ints:
         return np.flatnonzero((weights > 0) & (weights < self.problem.C))
 
+    def noise(self, trial: _Trial) -> float:
+        """The relative variance of the sample's curvature. Near 1, its corrections diverge."""
+        counts = self.counts[self.on_margin(trial.weights)]
+        return trial.unknowns * (counts @ (counts - 1)) / max(counts.sum(), 1) ** 2
+
     def multiplier_gain(self, trial: _Trial) -> float:
         hinges = self.counts @ (trial.weights - self.terms.weights) ** 2 / self.penalty
         return (hinges + np.sum((trial.cone - self.cone) ** 2 / self.cone_penalty)) / 2
@@ -154,18 +167,12 @@ class _Subproblem:
         """Solved in the eigenvectors Q of the cone's multiplier, where its Hessian is diagonal."""
         Q, ridge = trial.cone_vectors, self.matrix(self.ridge)
         curved = self.on_margin(trial.weights)
-        rank = int(np.count_nonzero(trial.cone_values <= 0))
-        unknowns = rank * (self.d - rank // 2)
-        stride = 1 + len(curved) // max(CURVATURE_PAIRS, MANY_PAIRS_EACH * unknowns)
-        operator = pair_operator(self.scaling.rows @ Q, self.terms.pairs[curved[::stride]], rank)
+        stride = 1 + len(curved) // max(CURVATURE_PAIRS, MANY_PAIRS_EACH * trial.unknowns)
+        operator = pair_operator(self.scaling.rows @ Q, self.terms.pairs[curved[::stride]])
         penalty = self.penalty * stride * self.counts[curved[::stride]]
         slopes = np.append(_projection_slopes(trial.cone_values), trial.cone[-1] > 0)
         # The last term gives the step a length where no pair is on its margin.
         diagonal = self.cone_penalty * slopes + self.damping * self.stiffness + 1e-6 * self.penalty
-        # Outside the metric's range the cone outweighs the pairs, whose diagonal may serve there.
-        estimate, outside = operator.curvature(penalty), np.s_[operator.rank :, operator.rank :]
-        self.matrix(diagonal)[outside] += estimate[outside]
-        estimate[outside] = 0
 
         def hessian_times(step: Floats) -> Floats:
             afford(self.work)
@@ -176,7 +183,7 @@ class _Subproblem:
             return diagonal * step + np.append(curvature, step[-1] - changes.sum())
 
         squares = Q**2
-        estimate += squares.T @ ridge @ squares
+        estimate = operator.curvature(penalty) + squares.T @ ridge @ squares
         scale = diagonal + np.append(estimate, 1 + penalty.sum())
         shape = (len(gradient),) * 2
         step = cg(
@@ -258,6 +265,8 @@ def solve(problem: POLAProblem, start: Start, monitor: Monitor) -> Status | None
         subproblem = _Subproblem(problem, state, penalty, REWARD_SHARE * _allowance(monitor))
         trial, solved = _minimise(subproblem, INNER_SHARE ** (2 if settled else 1), monitor)
         _offer(subproblem, trial, monitor)
+        if subproblem.noise(trial) > MAX_NOISE:
+            problem.hold_more()
         state = _surveyed(subproblem, trial)
         recent.append(state.dual)
         monitor.offer_dual(state.dual)

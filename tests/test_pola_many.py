@@ -5,7 +5,6 @@ import pytest
 from pairs_reference import all_pairs, blobs, confirm
 
 from lmnn_sdp import solve_pola
-from lmnn_sdp.geometry.pair_operator import DifferenceOperator, LaplacianOperator
 from lmnn_sdp.programs import pola, pola_tiles
 from lmnn_sdp.programs.pola_pairs import ListedHinges, Ramp, Terms
 from lmnn_sdp.programs.similarity import ClassPairs
@@ -101,18 +100,3 @@ def test_the_interior_point_finish_proves_separable_classes(monkeypatch):
     similar, dissimilar = all_pairs(y)
     near, far = (((X[p[:, 0]] - X[p[:, 1]]) @ result.L.T) ** 2 for p in (similar, dissimilar))
     assert near.sum(axis=1).max() < result.threshold < far.sum(axis=1).min()
-
-
-def test_an_operator_of_low_rank_is_the_full_one_on_its_subspace():
-    random = np.random.default_rng(0)
-    X, pairs = random.normal(size=(9, 5)), random.integers(9, size=(50, 2))
-    M, weights = X.T @ X - 9, random.normal(size=50)
-    low, full = LaplacianOperator(X, pairs, 2), DifferenceOperator(X, pairs)
-
-    def projected(A):
-        A = A.copy()
-        A[2:, 2:] = np.trace(A[2:, 2:]) / 3 * np.eye(3)
-        return A
-
-    np.testing.assert_allclose(low.distances(M), full.distances(projected(M)), atol=1e-10)
-    np.testing.assert_allclose(low.scatter(weights), projected(full.scatter(weights)), atol=1e-10)

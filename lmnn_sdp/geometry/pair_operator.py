@@ -18,8 +18,6 @@ FETCH_COST = 30
 KERNEL_COST = 6
 # Loading the kernels, shared over a solve's few hundred products: small problems never do it.
 LOADING_COST = 15_000_000
-# A product above this cost is worth replacing with a rougher one of low rank.
-DEAR_COST = 100_000_000
 # Pairs that `curvature` looks at: a better preconditioner against its cost.
 CURVATURE_SAMPLE = 4_000
 
@@ -28,7 +26,7 @@ class DifferenceOperator:
     """Works on the differences x_a - x_b, at d² a pair."""
 
     def __init__(self, X: Floats, pairs: Ints) -> None:
-        self.X, self.pairs, self.rank = X, pairs, X.shape[1]
+        self.X, self.pairs = X, pairs
         self._stored: list[tuple[slice, Floats]] | None = None
 
     def distances(self, M: Floats) -> Floats:
@@ -81,40 +79,31 @@ class GramOperator(DifferenceOperator):
 
 
 class LaplacianOperator(DifferenceOperator):
-    """Maps each row once, at d², and leaves d a pair to the compiled kernels.
+    """Maps each row once, at d², and leaves d a pair to the compiled kernels."""
 
-    With a `rank`, both costs fall by rank / d, and of the block of M past its first `rank` rows and
-    columns only the mean of the diagonal counts.
-    """
-
-    def __init__(self, X: Floats, pairs: Ints, rank: int | None = None) -> None:
+    def __init__(self, X: Floats, pairs: Ints) -> None:
         super().__init__(X, pairs)
-        self._ends, self.rank = np.ascontiguousarray(pairs.T, np.int32), rank or X.shape[1]
-        self._rows, self._past = padded(X[:, : self.rank]), np.arange(self.rank, X.shape[1])
-        self._means = self._lengths(padded(X[:, self.rank :])) / len(self._past) if rank else 0.0
+        self._ends, self._rows = np.ascontiguousarray(pairs.T, np.int32), padded(X)
 
     def distances(self, M: Floats) -> Floats:
         # With Y = XM, <Δx, Δy> is (|Δx + Δy|² - |Δx - Δy|²) / 4: accurate once the sizes match.
-        Y = self.X @ padded(np.vstack([M[: self.rank], 2 * M[self.rank :]])[:, : self.rank])
-        size = np.linalg.norm(Y) and np.linalg.norm(Y) / (np.linalg.norm(self._rows) or 1.0)
+        Y = self.X @ padded(M)
+        size = np.linalg.norm(Y) and np.linalg.norm(Y) / np.linalg.norm(self._rows)
         Y /= size or 1.0
-        products = (self._lengths(self._rows + Y) - self._lengths(self._rows - Y)) * (size / 4)
-        return products + self._means * M[self._past, self._past].sum()
+        return (self._lengths(self._rows + Y) - self._lengths(self._rows - Y)) * (size / 4)
 
     def scatter(self, weights: Floats) -> Floats:
-        Y, total = np.zeros_like(self._rows), np.zeros((self.X.shape[1],) * 2)
+        Y = np.zeros_like(self._rows)
         add_laplacian_product(Y, self._rows, self._ends[0], self._ends[1], weights, True)
-        total[:, : self.rank] = self.X.T @ Y[:, : self.rank]
-        total[self.rank :] *= 2
-        total[self._past, self._past] = np.sum(self._means * weights)
+        total = self.X.T @ Y[:, : self.X.shape[1]]
         return (total + total.T) / 2
 
     def _lengths(self, Z: Floats) -> Floats:
         return pair_distances(Z, Z, self._ends[0], self._ends[1], True)
 
 
-def pair_operator(X: Floats, pairs: Ints, rank: int | None = None) -> DifferenceOperator:
-    """The cheapest of the three. It may keep to a `rank` that is given, if that saves much."""
+def pair_operator(X: Floats, pairs: Ints) -> DifferenceOperator:
+    """The cheapest of the three."""
     (n, d), m = X.shape, len(pairs)
     costs = {DifferenceOperator: m * d * (d + FETCH_COST)}
     if n * n <= max(STORED_ENTRIES, 3 * m):
@@ -122,6 +111,4 @@ def pair_operator(X: Floats, pairs: Ints, rank: int | None = None) -> Difference
     costs[LaplacianOperator] = (
         LOADING_COST + n * d * (d + 2 * FETCH_COST) + KERNEL_COST * m * (d + LANES)
     )
-    if rank and 2 * rank < d and min(costs.values()) > DEAR_COST:
-        return LaplacianOperator(X, pairs, rank)
     return min(costs, key=costs.__getitem__)(X, pairs)

@@ -42,6 +42,8 @@ PER_PAIR, PER_ENTRY = 15, 40
 # Of the pairs that labels imply, a solver holds this many, or that many for each entry of the
 # metric: fewer passes over all pairs against dearer steps.
 HELD_PAIRS, HELD_PER_ENTRY = 100_000, 3
+# The most for each entry, where the sample proves too small.
+MOST_PER_ENTRY = 48
 
 
 class Start(NamedTuple):
@@ -81,7 +83,8 @@ class POLAProblem:
         capacity = max(HELD_PAIRS, HELD_PER_ENTRY * min(X.shape) ** 2)
         self.hinges, self.n_held = ListedHinges(pairs), self.count
         if isinstance(pairs, ClassPairs) and self.count > 2 * capacity:
-            self.hinges, self.n_held = TiledHinges(pairs, capacity), capacity
+            most = min(MOST_PER_ENTRY * min(X.shape) ** 2, self.count, MAX_LISTED)
+            self.hinges, self.n_held = TiledHinges(pairs, capacity), max(capacity, most)
 
     @property
     def pairs(self) -> Ints:
@@ -151,6 +154,11 @@ class POLAProblem:
     @cached_property
     def _similar(self) -> Floats:
         return self.hinges.given.scatter(similar_only=True).matrix(self.axes.rows)
+
+    def hold_more(self) -> None:
+        """Doubles the sample that the next survey draws, if there is one and it may grow."""
+        if isinstance(self.hinges, TiledHinges):
+            self.hinges.capacity = min(2 * self.hinges.capacity, self.n_held)
 
     def too_large(self) -> str | None:
         return model_size_fault(self.count, self.X.shape[1])

@@ -121,8 +121,8 @@ def _alone(load: Callable[[], Data], tol: float, suite: Suite) -> Iterator[Findi
     yield _outcome(suite.ours(Problem("lmnn", load()), tol))
 
 
-def _in_sweeps(load: Callable[[], Data], suite: Suite) -> Iterator[Finding]:
-    problem = Problem("lmnn", load())
+def _in_sweeps(load: Callable[[], Data], suite: Suite, program: str = "lmnn") -> Iterator[Finding]:
+    problem = Problem(program, load())
     ours = suite.ours(problem)
     yield _outcome(ours)
     yield _sweeps(ours, suite.sweep(problem))
@@ -137,9 +137,25 @@ def growth(small: int, large: int, suite: Suite) -> Iterator[Finding]:
         yield f"peak memory over that of {small:,} rows", f"{memory[1] / memory[0]:.1f} times"
 
 
-def _shuttle() -> Data:
-    with np.load(data_folder() / "shuttle-sample.npz") as arrays:
-        return Data("shuttle-sample", arrays["X"].astype(float), arrays["y"].astype(np.intp))
+def _many_metrics(suite: Suite) -> Iterator[Finding]:
+    data, settings = named_data("olivetti"), {"regularization": 1.0, "pooling": 0.4}
+    one, many = (suite.ours(Problem(name, data, settings)) for name in ("lmnn", "multi-metric"))
+    yield _outcome(many)
+    if one.time and many.time:
+        yield "time over that of one metric", f"{many.time / one.time:.1f} times"
+
+
+def _stored(name: str, count: int | None = None) -> Data:
+    """The first training rows of a file, as they are."""
+    with np.load(data_folder() / f"{name}.npz") as arrays:
+        rows = np.flatnonzero(~arrays.get("test", np.zeros(len(arrays["y"]), bool)))[:count]
+        return Data(name, arrays["X"][rows].astype(float), arrays["y"][rows].astype(np.intp))
+
+
+def _wide_mnist() -> Data:
+    from ..datasets import load_split
+
+    return Data("mnist", *load_split("mnist", pca=False)).resized(60_000, 350)
 
 
 def _many_classes() -> Data:
@@ -153,9 +169,14 @@ CASES: dict[str, Callable[[Suite], Iterator[Finding]]] = {
     "letters": partial(_against_peers, "letters"),
     "isolet": partial(_against_peers, "isolet"),
     "letters-tight": partial(_alone, partial(named_data, "letters"), 1e-8),
-    "isolet-tight": partial(_alone, partial(named_data, "isolet"), 1e-4),
+    "isolet-tight": partial(_alone, partial(named_data, "isolet"), 1e-6),
     "mnist": partial(_in_sweeps, partial(named_data, "mnist")),
-    "shuttle": partial(_alone, _shuttle, TOL),
+    "mnist-350": partial(_in_sweeps, _wide_mnist),
+    "mnist-pixels": partial(_in_sweeps, partial(_stored, "mnist", 10_000)),
+    "banking77": partial(_in_sweeps, partial(_stored, "banking77")),
+    "banking77-mcml": partial(_in_sweeps, partial(_stored, "banking77"), program="mcml"),
+    "olivetti-metrics": _many_metrics,
+    "shuttle": partial(_alone, partial(_stored, "shuttle-sample"), TOL),
     "200k": partial(growth, 20_000, 200_000),
     "many-classes": partial(_alone, _many_classes, TOL),
     "million": partial(_in_sweeps, partial(gaussian_classes, 1_000_000, 16)),

@@ -100,3 +100,28 @@ def test_the_interior_point_finish_proves_separable_classes(monkeypatch):
     similar, dissimilar = all_pairs(y)
     near, far = (((X[p[:, 0]] - X[p[:, 1]]) @ result.L.T) ** 2 for p in (similar, dissimilar))
     assert near.sum(axis=1).max() < result.threshold < far.sum(axis=1).min()
+
+
+def one_hot():
+    """Six codes of four levels, and five rows that each have a column to themselves."""
+    X, y = blobs(n=400, d=6, spread=0.5)
+    levels = np.eye(4)[np.digitize(X, [-0.7, 0, 0.7])].reshape(400, -1)
+    return np.hstack([levels, np.eye(400, 5)]), y
+
+
+@pytest.mark.parametrize(
+    ("X", "y"), [one_hot(), blobs(n=400, d=20, spread=0.3)], ids=["rare columns", "full rank"]
+)
+def test_a_sample_that_is_small_for_the_unknowns_grows(X, y, monkeypatch):
+    monkeypatch.setattr(pola, "HELD_PAIRS", 0)
+    result = solve_pola(X, y, max_iter=15)
+    assert result.status == "optimal"
+    confirm(result, X, y)
+
+
+def test_solvers_skip_dependent_columns_but_not_faint_ones():
+    X, y = one_hot()
+    X[:, -1] *= 1e-9
+    axes = pola.POLAProblem(X, ClassPairs(y)).axes
+    assert len(axes.variances) == 6 * 3 + 5
+    assert np.linalg.norm(axes.directions[-1]) == pytest.approx(1)

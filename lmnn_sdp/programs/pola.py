@@ -11,6 +11,7 @@ Any weights 0 <= α_p <= C prove a bound. With s = Σ α_p y_p and Π the projec
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,7 +44,7 @@ PER_PAIR, PER_ENTRY = 15, 40
 # metric: fewer passes over all pairs against dearer steps.
 HELD_PAIRS, HELD_PER_ENTRY = 100_000, 3
 # The most for each entry, where the sample proves too small.
-MOST_PER_ENTRY = 48
+MOST_PER_ENTRY = 400
 
 
 class Start(NamedTuple):
@@ -83,8 +84,7 @@ class POLAProblem:
         capacity = max(HELD_PAIRS, HELD_PER_ENTRY * min(X.shape) ** 2)
         self.hinges, self.n_held = ListedHinges(pairs), self.count
         if isinstance(pairs, ClassPairs) and self.count > 2 * capacity:
-            most = min(MOST_PER_ENTRY * min(X.shape) ** 2, self.count, MAX_LISTED)
-            self.hinges, self.n_held = TiledHinges(pairs, capacity), max(capacity, most)
+            self.hinges, self.n_held = TiledHinges(pairs, capacity), capacity
 
     @property
     def pairs(self) -> Ints:
@@ -157,8 +157,11 @@ class POLAProblem:
 
     def hold_more(self) -> None:
         """Doubles the sample that the next survey draws, if there is one and it may grow."""
-        if isinstance(self.hinges, TiledHinges):
-            self.hinges.capacity = min(2 * self.hinges.capacity, self.n_held)
+        most = min(MOST_PER_ENTRY * len(self.axes.variances) ** 2, self.count, MAX_LISTED)
+        if isinstance(self.hinges, TiledHinges) and self.n_held < most:
+            with suppress(ValueError):  # short of memory, the solve goes on with what it holds
+                check_memory(PER_PAIR * (more := min(2 * self.n_held, most)), "The sample", "")
+                self.hinges.capacity = self.n_held = more
 
     def too_large(self) -> str | None:
         return model_size_fault(self.count, self.X.shape[1])

@@ -146,7 +146,7 @@ class _Subproblem:
     def noise(self, trial: _Trial) -> float:
         """The relative variance of the sample's curvature. Near 1, its corrections diverge."""
         counts = self.counts[self.on_margin(trial.weights)]
-        return trial.unknowns * (counts @ (counts - 1)) / max(counts.sum(), 1) ** 2
+        return float(trial.unknowns * (counts @ (counts - 1)) / max(counts.sum(), 1) ** 2)
 
     def multiplier_gain(self, trial: _Trial) -> float:
         hinges = self.counts @ (trial.weights - self.terms.weights) ** 2 / self.penalty

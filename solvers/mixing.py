@@ -90,7 +90,7 @@ def _step(bundle: Bundle, point: _Point) -> tuple[_Point, float]:
     rows, identity, ratios = values[:, :, None], np.eye(svec.width), slacks / shares
     R, scaled = lower @ right.mT / np.sqrt(rows.mT), rows * identity
     bends, turn = np.linalg.eigh(R.mT @ bend @ R)
-    stiffness, T = np.sqrt(1 + bends[:, :, None] * bends[:, None]), R @ turn
+    stiffness, T = np.sqrt(1 + (bends[:, :, None] * bends[:, None]).clip(0)), R @ turn
     columns = svec.pack(T.mT @ S @ T / stiffness).reshape(k, -1)
     normal = columns @ columns.T + (heights.T * ratios[k:]) @ heights
     factor = cho_factor(normal + np.diag(ratios[:k] + 1e-14 * np.diag(normal)), check_finite=False)

@@ -21,6 +21,7 @@ from lmnn_sdp import (
     solve_multi_metric_lmnn,
     solve_pola,
 )
+from lmnn_sdp.core.patience import Patience
 from lmnn_sdp.geometry.rounding import Centred
 from lmnn_sdp.losses import lmnn_search
 from lmnn_sdp.programs.mmc import MMCProblem
@@ -45,8 +46,13 @@ def twin(rows, signal, size):
     return np.c_[rows, rows[:, 0] + size * signal]
 
 
-# The last seeds hold a sentinel beside POLA's small eigenvalues.
-@pytest.mark.parametrize("seed", [*range(118), 3365, 6359])
+def test_a_gap_that_rounding_made_negative_is_no_endless_gain():
+    patience = Patience(2)
+    assert [patience.runs_out(-1e-8) for _ in range(3)] == [False, False, True]
+
+
+# The last seeds hold a sentinel or a redundant column beside POLA's small eigenvalues.
+@pytest.mark.parametrize("seed", [*range(118), 1619, 2411, 3365, 6359])
 def test_a_generated_problem(seed):
     row = awkward.judge(seed)
     assert row["outcome"] not in ("false", "crash"), row

@@ -12,7 +12,8 @@ class Patience:
 
     def runs_out(self, value: float, counts: bool = True) -> bool:
         """Note one round. One that does not gain is idle only if it `counts`."""
-        if value < self._share * self._best - self._step:
+        # Rounding can make a gap negative, and a share of that is no gain.
+        if value < min(self._share * self._best, self._best) - self._step:
             self._best, self.idle = value, 0
         else:
             self.idle += counts

@@ -2,9 +2,8 @@
 
     python -m lmnn_sdp.experiments.accuracy MEASUREMENT DATA... [--splits N]
 
-DATA is a data set of the paper, "breast_cancer" or "digits" from scikit-learn, an .rda file of the
-R package mlbench, which needs the Python package rdata, or an .npz file with `X` and `y`. Splits
-are stratified and 70/30, unless that file has a mask `test`.
+DATA is a data set of the paper, "breast_cancer" or "digits" from scikit-learn, or an .npz file with
+`X` and `y`. Splits are stratified and 70/30, unless that file has a mask `test`.
 """
 
 import argparse
@@ -27,43 +26,20 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from lmnn_sdp import (
-    LMNN,
-    MCML,
-    LMNNClassifier,
-    MetricClassifier,
-    MultiMetricLMNN,
-    knn_predict,
-    retrieval_scores,
-    solve_lmnn,
-)
+import lmnn_sdp
+from lmnn_sdp import LMNN, MetricClassifier, knn_predict, retrieval_scores, solve_lmnn
 
-from .datasets import NAMES, Split, load_split
+from .._types import Floats
+from .datasets import NAMES, Split, _mapped, load_split
 
 FLIPPED_SHARE = 0.05
-FEW_ROWS, FEW_OUTPUTS = 10, 64
-
-
-def _mlbench(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Complete rows in their own units, without ID and speaker columns. Votes are -1, 0 or 1."""
-    import rdata
-
-    table = rdata.read_rda(path)[path.stem].astype(object)
-    label = "Class" if "Class" in table else table.columns[-1]
-    y = table.pop(label).astype(str).to_numpy()
-    table = table.drop(columns={"BreastCancer": ["Id"], "Vowel": ["V1"]}.get(path.stem, []))
-    if path.stem == "HouseVotes84":
-        table = table.map(lambda vote: {"y": 1, "n": -1}.get(vote, 0))
-    complete = table.notna().all(axis=1).to_numpy()
-    return table[complete].to_numpy(float), np.unique(y[complete], return_inverse=True)[1]
+FEW_OUTPUTS = 64
 
 
 def _split(name: str, split: int) -> Split:
     if name in NAMES:
         return load_split(name, split)
-    if name.endswith(".rda"):
-        X, y = _mlbench(Path(name))
-    elif name.endswith(".npz"):
+    if name.endswith(".npz"):
         with np.load(name) as arrays:
             X, y = arrays["X"].astype(float), np.unique(arrays["y"], return_inverse=True)[1]
             if "test" in arrays:
@@ -72,6 +48,15 @@ def _split(name: str, split: int) -> Split:
         X, y = getattr(bundled, f"load_{name}")(return_X_y=True)
     train, test = train_test_split(np.arange(len(y)), test_size=0.3, random_state=split, stratify=y)
     return Split(X[train], y[train], X[test], y[test])
+
+
+def _altered(data: Split, seed: int, class_rows: int | None, shuffle: bool) -> Split:
+    """With at most that many training rows a class, and their labels shuffled."""
+    rng, (X, y) = np.random.default_rng(seed), data[:2]
+    if class_rows:
+        drawn = [rng.permutation(np.flatnonzero(y == c))[:class_rows] for c in np.unique(y)]
+        X, y = X[np.hstack(drawn)], y[np.hstack(drawn)]
+    return data._replace(X_train=X, y_train=rng.permutation(y) if shuffle else y)
 
 
 def against_baselines(data: Split, seed: int) -> dict[str, float]:
@@ -89,17 +74,6 @@ def against_baselines(data: Split, seed: int) -> dict[str, float]:
     return {name: np.mean(knn_predict(X, y, X_test, L=L) != y_test) for name, L in maps.items()}
 
 
-def classifiers(data: Split, seed: int) -> dict[str, float]:
-    X, y, X_test, y_test = data
-    single = LMNNClassifier(verbose=False).fit(X, y)
-    return {
-        "3-NN": np.mean(knn_predict(X, y, X_test) != y_test),
-        "LMNN()": 1 - single.score(X_test, y_test),
-        "energy": 1 - single.set_params(rule="energy").score(X_test, y_test),
-        "multi-metric": 1 - MultiMetricLMNN(verbose=False).fit(X, y).score(X_test, y_test),
-    }
-
-
 def against_rivals(data: Split, seed: int) -> dict[str, float]:
     grid = {"C": [0.1, 1, 10, 100], "gamma": np.array([0.1, 1, 10]) / data.X_train.shape[1]}
     models = {
@@ -110,16 +84,17 @@ def against_rivals(data: Split, seed: int) -> dict[str, float]:
     return _errors_and_times(models, data)
 
 
-def few_rows(data: Split, seed: int) -> dict[str, float]:
-    rng, (X, y) = np.random.default_rng(seed), data[:2]
-    rows = np.hstack([rng.permutation(np.flatnonzero(y == c))[:FEW_ROWS] for c in np.unique(y)])
+def against_logistic(data: Split, seed: int) -> dict[str, float]:
     models = {
         "MetricClassifier()": MetricClassifier(verbose=False),
         "logistic": GridSearchCV(LogisticRegression(max_iter=500), {"C": [1, 10, 100, 1000]}),
     }
-    return _errors_and_times(models, data := data._replace(X_train=X[rows], y_train=y[rows])) | {
-        "3-NN": np.mean(knn_predict(*data[:3]) != data.y_test)
-    }
+    return _errors_and_times(models, data) | {"3-NN": _knn_error(data, np.asarray)}
+
+
+def _knn_error(data: Split, transform: Callable[[Floats], Floats]) -> float:
+    mapped = _mapped(data, transform)
+    return float(np.mean(knn_predict(*mapped[:3]) != data.y_test))
 
 
 def _errors_and_times(models: dict[str, Any], data: Split) -> dict[str, float]:
@@ -129,22 +104,29 @@ def _errors_and_times(models: dict[str, Any], data: Split) -> dict[str, float]:
         model.fit(*data[:2])
         found[f"{name} seconds"] = process_time() - start
         found[name] = 1 - model.score(*data[2:])
-    return found
+    return found | {"kept unchanged": models["MetricClassifier()"].unchanged_}
 
 
-def retrieval(data: Split, seed: int, validation: str = "rows") -> dict[str, float]:
+def retrieval(
+    data: Split, seed: int, validation: str = "rows", estimator: str = "MCML"
+) -> dict[str, float]:
     """Test rows search each other. By "classes", half of those train and the others are tested."""
     X, y, X_test, y_test = data
     if validation == "classes":
         seen = np.random.default_rng(seed).permutation(y.max() + 1) <= y.max() / 2
         X, y, X_test, y_test = X[seen[y]], y[seen[y]], X_test[~seen[y_test]], y_test[~seen[y_test]]
     start = process_time()
-    model = MCML(validation=validation, verbose=False).fit(X, y)
-    found = {"seconds": process_time() - start, "gap": model.result_.gap}
+    model = getattr(lmnn_sdp, estimator)(validation=validation).fit(X, y)
+    found = {"seconds": process_time() - start, "kept unchanged": model.unchanged_}
+    if hasattr(model, "result_"):
+        found["optimal"] = model.result_.status == "optimal"
     Z = model.transform(X_test)
-    for name, rows in ("unchanged", X_test), ("MCML", Z), ("truncated", Z[:, :FEW_OUTPUTS]):
+    for name, rows in ("unchanged", X_test), ("learned", Z), ("truncated", Z[:, :FEW_OUTPUTS]):
         scores = retrieval_scores(rows, y_test, k=1)
         found |= {f"{name} {score}": scores[score] for score in ("map@r", "recall@1")}
+    if validation == "rows":
+        found["unchanged 3-NN"] = _knn_error(data, np.asarray)
+        found["learned 3-NN"] = _knn_error(data, model.transform)
     products = Z @ Z.T
     np.fill_diagonal(products, -np.inf)
     return found | {"inner product recall@1": np.mean(y_test[products.argmax(axis=1)] == y_test)}
@@ -163,11 +145,10 @@ def flipped_labels(data: Split, seed: int) -> dict[str, float]:
     return {"precision": flipped[top].mean(), "AUC": roc_auc_score(flipped, share)}
 
 
-MEASUREMENTS: dict[str, Callable[[Split, int], dict[str, float]]] = {
+MEASUREMENTS: dict[str, Callable[..., dict[str, float]]] = {
     "baselines": against_baselines,
-    "classifiers": classifiers,
     "rivals": against_rivals,
-    "few-rows": few_rows,
+    "logistic": against_logistic,
     "retrieval": retrieval,
     "unseen-classes": partial(retrieval, validation="classes"),
     "flips": flipped_labels,
@@ -179,11 +160,21 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("measurement", choices=MEASUREMENTS)
     parser.add_argument("data", nargs="+")
     parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--class-rows", type=int, help="training rows a class, at most")
+    parser.add_argument("--shuffle", action="store_true", help="shuffle the training labels")
+    parser.add_argument("--estimator", help="in place of MCML, for retrieval and unseen-classes")
     args = parser.parse_args(arguments)
     measure, rows = MEASUREMENTS[args.measurement], {}
+    if args.estimator:
+        if args.measurement not in ("retrieval", "unseen-classes"):
+            parser.error("--estimator goes with retrieval or unseen-classes.")
+        measure = partial(measure, estimator=args.estimator)
     with warnings.catch_warnings(action="once"):
         for name in args.data:
-            runs = [measure(_split(name, split), split) for split in range(args.splits)]
+            runs = [
+                measure(_altered(_split(name, seed), seed, args.class_rows, args.shuffle), seed)
+                for seed in range(args.splits)
+            ]
             row = pd.DataFrame(runs).mean()
             rows[Path(name).stem] = row = row.where(row.index.str.endswith("seconds"), 100 * row)
             print(Path(name).stem, row.round(2).to_dict(), flush=True)

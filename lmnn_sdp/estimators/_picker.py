@@ -157,6 +157,10 @@ def pick(
         ladders.append(values := ladder(metric))
         first = values[STRENGTHS.index(1) if len(values) > 1 else 0]
         starts.append(metric | {"regularization": first} | vote_of(plain))
+    if len(values := ladders[0]) > 1 and not search.gains(starts[0], plain, STANDARD_ERRORS):
+        # It may have overfitted, and would lose to a program that has barely moved.
+        starts.append(starts[0] | {"regularization": values[STRENGTHS.index(1) - 1]})
+        ladders.append(values)
     best = search.least(starts)
     strengths = ladders[starts.index(best)]
     best = search.descend(_tuned_vote(search, best), "regularization", strengths)

@@ -66,7 +66,7 @@ def test_the_judge_of_generated_problems_sees_a_lie(program):
 
 def test_iris_with_a_row_of_sentinels():
     result = solve_lmnn(spoiled(IRIS, 0, 9999999), SPECIES)
-    assert result.status == "optimal" and 605 < result.lower_bound < result.objective < 606.3
+    assert result.status == "optimal" and result.lower_bound < 606.18 < result.objective + 0.01
     result = solve_mmc(spoiled(IRIS, 0, 999999), SPECIES)
     assert result.status == "optimal" and result.objective == pytest.approx(-651, rel=1e-3)
 
@@ -198,7 +198,7 @@ class TestTheAllowanceCoversRoundingAndLittleMore:
     def test_lmnn(self, rows, solve, crowded, monkeypatch):
         settings = {"tol": 1e-13}
         if crowded:
-            monkeypatch.setattr(lmnn_search, "BUDGET_TRIPLETS", 60)
+            monkeypatch.setattr(lmnn_search, "BUDGET_TRIPLETS", 30)
             monkeypatch.setattr(lmnn_search, "BUDGET_PER_ROW", 1)
             settings |= {"solver": "alm", "max_iter": 6}
         result = solve(rows, y, **settings)

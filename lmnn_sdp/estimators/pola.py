@@ -194,13 +194,19 @@ class POLA(PairLearner):
         )
 
     def _solve(
-        self, X: Floats, pairs: Pairs, C: float, clock: Clock, trial: bool = False
+        self,
+        X: Floats,
+        pairs: Pairs,
+        C: float,
+        clock: Clock,
+        trial: bool = False,
+        start: POLAResult | None = None,
     ) -> POLAResult:
         """A result's gap is absolute below an objective of 1, and in large units a useful C makes
         the objective tiny. So `tol` is scaled by the objective, as that becomes known.
         """
         tol = max(self.tol, TRIAL_TOL) if trial else self.tol
-        result, size = None, min(2 * C * pairs.counts[1] / OBJECTIVE_FALL, 1.0)
+        result, size = start, min(2 * C * pairs.counts[1] / OBJECTIVE_FALL, 1.0)
         while True:
             result = solve_pola(
                 X,
@@ -219,8 +225,13 @@ class POLA(PairLearner):
             size = max(result.lower_bound, result.objective / OBJECTIVE_FALL)
 
     def _weight(self, X: Floats, pairs: Pairs, groups: Ints | None, clock: Clock) -> float:
+        # Each fold keeps one set of pairs, and follows its own path along C.
+        latest: dict[int, POLAResult] = {}
+
         def learn(rows: Floats, training: Pairs, C: float) -> Floats:
-            return self._solve(rows, training, C, clock, trial=True).L
+            fold = id(training)
+            latest[fold] = self._solve(rows, training, C, clock, True, latest.get(fold))
+            return latest[fold].L
 
         search = self._pair_search(X, pairs, groups, "C", learn, clock)
         return self._choose(search, "C", _candidates(X, pairs))

@@ -58,10 +58,13 @@ def test_every_method_runs_and_no_setting_depends_on_test_labels():
         assert outcome.status in (None, "optimal"), name
 
 
-def test_isolet_is_validated_on_its_last_speakers():
+def test_isolet_is_validated_by_its_speakers():
     trial, y = Trial("isolet", 0), np.arange(6238) % 26
     trial.data = Split(np.arange(6238.0)[:, None], y, None, None)
     assert trial.validation.X.ravel().tolist() == list(range(4680))
+    held = [np.setdiff1d(np.arange(6238), fold.X) for fold in trial.validations]
+    ends = [(rows[0], rows[-1], len(rows)) for rows in held]
+    assert ends == [(4680, 6237, 1558), (0, 1559, 1560), (1560, 3119, 1560), (3120, 4679, 1560)]
 
 
 def test_word_weighting_favours_rare_words_where_common_ones_mislead(monkeypatch):

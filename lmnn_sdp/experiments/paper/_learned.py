@@ -9,6 +9,7 @@ import lmnn_sdp
 
 from ..._types import Floats, Ints
 from ...classify import energy_predict
+from ...selection.search import Search
 from ..datasets import _mapped
 from ._trial import (
     STOPPED_EARLY,
@@ -56,9 +57,12 @@ def energy(trial: Trial) -> Outcome:
 
 
 def multi_pass(trial: Trial) -> Outcome:
-    validation = trial.validation
-    trials = passes(validation.X, validation.y, trial.validation_lmnn, MAX_PASSES)
-    count = validation.best(enumerate((result.L for result in trials), start=1))
+    folds, strength = trial.validations, trial.regularization
+    firsts = [trial.validation_lmnn]
+    firsts += [fold.solve(lmnn_sdp.solve_lmnn, regularization=strength) for fold in folds[1:]]
+    paths = [passes(f.X, f.y, first, MAX_PASSES) for f, first in zip(folds, firsts, strict=True)]
+    search = Search(len(folds), lambda _, fold: folds[fold].errors(next(paths[fold]).L))
+    count = search.least(({"passes": n} for n in range(1, MAX_PASSES + 1)), 1)["passes"]
     *_, last = passes(*trial.data[:2], trial.lmnn.result, count)
     settings = {"regularization": last.regularization, "passes": count}
     error = knn_error(trial.data, L=last.L)

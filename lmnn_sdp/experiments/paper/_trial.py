@@ -137,13 +137,11 @@ class Validation:
                 maps[value] = L
                 yield {"value": value}
 
-        def trial(setting: Setting, fold: int) -> Floats:
-            L = maps[setting["value"]]
-            return soft_errors(
-                *self._rows, self._fold, L, partition=self.y if L.ndim == 3 else None
-            )
+        search = Search(1, lambda setting, _: self.errors(maps[setting["value"]]))
+        return search.least(settings(), patience)["value"]
 
-        return Search(1, trial).least(settings(), patience)["value"]
+    def errors(self, L: Floats) -> Floats:
+        return soft_errors(*self._rows, self._fold, L, partition=self.y if L.ndim == 3 else None)
 
     def regularization(self, patience: int = 2) -> float:
         def path() -> Iterator[tuple[float, Floats]]:
@@ -231,6 +229,14 @@ class Trial:
     @cached_property
     def validation(self) -> Validation:
         return Validation(self.data, self.parts)
+
+    @cached_property
+    def validations(self) -> list[Validation]:
+        """That one, then each other part held out in its turn."""
+        if self.parts is None:
+            return [self.validation]
+        others = (self.parts == part for part in range(self.parts.max()))
+        return [self.validation, *(Validation(self.data, held) for held in others)]
 
     @cached_property
     def regularization(self) -> float:

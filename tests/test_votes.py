@@ -8,7 +8,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 from lmnn_sdp import LMNNClassifier, MetricClassifier, MultiMetricLMNN
-from lmnn_sdp.classify.ridge import RidgeVote
+from lmnn_sdp.classify.ridge import RidgeVote, Similarity
 
 FIXED = {"regularization": 1, "n_passes": 1}
 ROWS, LABELS = make_blobs(400, n_features=3, centers=3, cluster_std=5, random_state=0)
@@ -54,15 +54,20 @@ def test_the_soft_vote_is_its_formula():
     assert model.predict_proba(NEW) == pytest.approx(votes / votes.sum(axis=1, keepdims=True))
 
 
-def test_the_ridge_vote_is_kernel_ridge_regression():
+@pytest.mark.parametrize("smooth", [False, True])
+def test_the_ridge_vote_is_kernel_ridge_regression(smooth):
     def kernel(A):
+        if smooth:
+            return np.exp(-cdist(A, X, "sqeuclidean") / 100)
         return (np.exp(-cdist(A, X, "sqeuclidean") / 50) + np.exp(-cdist(A, X) / 200**0.5)) / 2
 
     labels = np.eye(3)[Y] - np.bincount(Y) / len(Y)
     expected = KernelRidge(0.3, kernel="precomputed").fit(kernel(X), labels).predict(kernel(NEW))
-    vote = RidgeVote(X, Y, 3)
-    assert vote.scores(NEW, 50, vote.coefficients(50, 0.3)) == pytest.approx(expected, abs=1e-6)
-    assert vote.local_scores(NEW, vote.voters(NEW), 50, 0.3) == pytest.approx(expected, abs=1e-6)
+    vote, alike = RidgeVote(X, Y, 3), Similarity(50, smooth)
+    assert vote.scores(NEW, alike, vote.coefficients(alike, 0.3)) == pytest.approx(
+        expected, abs=1e-6
+    )
+    assert vote.local_scores(NEW, vote.voters(NEW), alike, 0.3) == pytest.approx(expected, abs=1e-6)
     shares = vote.shares(3 * expected)
     assert (shares > 0).all() and shares.sum(axis=1) == pytest.approx(1)
 

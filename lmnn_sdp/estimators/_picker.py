@@ -9,7 +9,7 @@ import numpy as np
 
 from lmnn_sdp._types import Floats, Ints
 from lmnn_sdp.classify._nearest import all_distances, strips
-from lmnn_sdp.classify.ridge import ALL_ROWS, RidgeVote
+from lmnn_sdp.classify.ridge import ALL_ROWS, RidgeVote, Similarity
 from lmnn_sdp.classify.votes import soft_shares, weighted
 from lmnn_sdp.selection.folds import Fold
 from lmnn_sdp.selection.search import UNCHANGED, Search, Setting
@@ -32,7 +32,7 @@ FIRST_VOTES: dict[str, Setting] = {
 # A ridge shrinks the vote toward the classes' sizes. Each setting is scored at the best of these
 # multiples of what is left, so that it is judged by its ranking of the classes, not by its caution.
 SHARPNESSES = (1.0, 1.4, 2.0, 3.0, 5.0, 8.0)
-VOTE_NAMES = ("rule", "bandwidth", "ridge")
+VOTE_NAMES = ("rule", "bandwidth", "ridge", "smooth")
 STRENGTHS = (100.0, 10.0, 1.0, 0.1, 0.01, 0.001)
 # A learned metric, or another rule, must gain this many standard errors.
 STANDARD_ERRORS = 1.0
@@ -68,8 +68,8 @@ class Electorate:
                 [soft_shares(D, self.codes, self.n_classes, bandwidth) for D in blocks]
             )
         if coefficients is None:
-            return self.ridge.local_scores(queries, self.voters, bandwidth, vote["ridge"])
-        return self.ridge.scores(queries, bandwidth, coefficients)
+            return self.ridge.local_scores(queries, self.voters, self._alike(vote), vote["ridge"])
+        return self.ridge.scores(queries, self._alike(vote), coefficients)
 
     def shares(self, vote: Setting, scores: Floats) -> Floats:
         return scores if vote["rule"] == "soft" else self.ridge.shares(vote["sharpness"] * scores)
@@ -77,7 +77,10 @@ class Electorate:
     def coefficients(self, vote: Setting, local: bool) -> Floats | None:
         if local or vote["rule"] != "ridge":
             return None
-        return self.ridge.coefficients(vote["bandwidth"] * self.unit, vote["ridge"])
+        return self.ridge.coefficients(self._alike(vote), vote["ridge"])
+
+    def _alike(self, vote: Setting) -> Similarity:
+        return Similarity(vote["bandwidth"] * self.unit, vote.get("smooth", False))
 
 
 def typical_distance(Z: Floats) -> float:
@@ -192,6 +195,8 @@ def _tuned_vote(search: Search, setting: Setting) -> Setting:
 
 
 def _best_rule(search: Search, setting: Setting, rules: Sequence[str]) -> Setting:
+    if setting["rule"] == "ridge" and search.gains(smooth := setting | {"smooth": True}, setting):
+        setting = _tuned_vote(search, smooth)
     for rule in rules[1:]:
         other = _tuned_vote(search, metric_of(setting) | FIRST_VOTES[rule])
         setting = other if search.gains(other, setting, STANDARD_ERRORS) else setting

@@ -39,15 +39,11 @@ METHODS = tuple(_METHODS)
 
 # The costly cells, which by default run this many splits where the paper has 100.
 LEAST_SPLITS = 10
-_COSTLY = dict.fromkeys(["balance", "wine", "iris"], ("kernel-lmnn", "metric-classifier")) | {
-    "olivetti": (
-        "lmnn-lda",
-        "multi-metric",
-        "pola",
-        "kernel-lmnn",
-        "lmnn-auto",
-        "metric-classifier",
-    )
+_COSTLY = {
+    "balance": "kernel-lmnn metric-classifier",
+    "olivetti": "lmnn-lda multi-metric pola kernel-lmnn lmnn-auto metric-classifier",
+    "wine": "kernel-lmnn",
+    "iris": "kernel-lmnn",
 }
 
 
@@ -145,7 +141,7 @@ def _chosen(kind: str, names: Sequence[str] | None, allowed: Sequence[str]) -> l
 
 def _split_count(dataset: str, method: str, splits: int | str | None) -> int:
     if splits is None or splits == "paper":
-        is_costly = splits is None and method in _COSTLY.get(dataset, ())
+        is_costly = splits is None and method in _COSTLY.get(dataset, "").split()
         return LEAST_SPLITS if is_costly else int(_published.SPLITS[dataset])
     count = check_integer("splits", splits, 1)
     return 1 if dataset in _FIXED_SPLIT else count

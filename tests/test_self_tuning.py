@@ -76,8 +76,9 @@ def test_many_rows_are_sampled_for_trials_and_vote_locally(monkeypatch):
 def test_random_labels_leave_the_metric_unchanged(kind, tmp_path):
     rng = np.random.default_rng(0)
     rows, labels = rng.normal(size=(600, 6)), rng.integers(3, size=600)
-    with pytest.warns(UserWarning, match=KEPT):
+    with pytest.warns(UserWarning, match=KEPT) as caught:
         model = kind(cv=2).fit(rows[:90], labels[:90])
+    assert caught[0].filename == __file__
     ratios = pdist(model.transform(rows[:30])) / pdist(rows[:30] / model.scale_)
     assert model.unchanged_ and ratios == pytest.approx(ratios[0], rel=1e-3)
     assert verified(model, rows[:90], labels[:90], tmp_path)

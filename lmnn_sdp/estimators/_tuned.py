@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import warn
 from lmnn_sdp.api._penalty import PenaltyChoice
 from lmnn_sdp.geometry.linalg import column_spread
 from lmnn_sdp.selection.errors import retrieval_errors, soft_errors
@@ -44,10 +44,9 @@ class Tuned(MetricEstimator):
             if len(held) and can_teach(codes[train], None if groups is None else groups[train])
         ]
         if not folds:
-            warnings.warn(
+            warn(
                 "No split leaves two classes, and two classmates of different groups, to learn "
-                "from. The settings are not tuned.",
-                stacklevel=4,
+                "from. The settings are not tuned."
             )
         return folds
 
@@ -74,10 +73,9 @@ class Tuned(MetricEstimator):
         self.cv_results_ = {} if search is None else search.results()
         self.unchanged_ = unchanged
         if unchanged:
-            warnings.warn(
+            warn(
                 f"{type(self).__name__} learned no metric that is clearly better on held-out "
-                f"{self.validation} than the unchanged one, so it keeps that. See cv_results_.",
-                stacklevel=3,
+                f"{self.validation} than the unchanged one, so it keeps that. See cv_results_."
             )
 
     def _choose(self, search: Search, name: str, values: Sequence[float]) -> float:

@@ -16,7 +16,7 @@ from sklearn.decomposition import PCA
 import lmnn_sdp
 
 from ...io.tables.write import write_table
-from ..datasets import NAMES, Split, _mapped, _raw_split, _reduced
+from ..datasets import NAMES, Split, _mapped
 from . import _baselines, _learned, _published, _runs
 from ._runner import Method, run_missing
 from ._table import _chosen
@@ -54,10 +54,6 @@ def _rotated(trial: Trial) -> Split:
     return _mapped(trial.data, PCA().fit(trial.data.X_train).transform)
 
 
-def _word_counts(trial: Trial) -> Split:
-    return _reduced(trial.dataset, _raw_split(trial.dataset, trial.split))
-
-
 def _lmnn(trial: Trial, **settings: Any) -> Outcome:
     result = lmnn_sdp.solve_lmnn(*trial.data[:2], verbose=False, **settings)
     return Outcome(knn_error(trial.data, L=result.L), status=str(result.status), gap=result.gap)
@@ -84,9 +80,6 @@ def _one_neighbour(trial: Trial) -> Outcome:
 
 _VALIDATED = "regularization chosen on validation rows"
 _FIELDS: list[tuple[str, str, str, int, Method]] = [
-    ("20news", "pca", "raw counts", 1, partial(_on, _word_counts, _baselines.pca)),
-    ("isolet", "multi-pass", "2 passes", 1, partial(_passes, count=2)),
-    ("isolet", "multi-pass", "3 passes", 1, partial(_passes, count=3)),
     ("balance", "lmnn", "85% of the rows", 20, partial(_on, _fewer_rows, _learned.lmnn)),
     ("balance", "lmnn", "ties broken by rounding", 20, partial(_on, _rotated, _learned.lmnn)),
     (

@@ -26,6 +26,8 @@ from .start import Start
 
 # First width of the hinge's rounded corner, in units of the margin.
 SMOOTHING = 0.4
+# A start with multipliers is near the end, so it begins with a sharp corner and a slack tether.
+WARM_SMOOTHING, WARM_TETHER = 0.1, 0.003
 # Nearly separable classes have weights far below their caps, for which that corner is too stiff. It
 # widens to this share of the caps over the weights, up to a limit.
 SOFTEN, SOFTEST = 0.1, 20.0
@@ -74,6 +76,8 @@ def solve(
         Region(program, start.counts, tol),
         _Multipliers(program.charge, start.dual),
     )
+    if start.dual is not None:
+        region.tether, multipliers.smoothing = WARM_TETHER, WARM_SMOOTHING
     patience, single = Patience(rounds, 1 - monitor.tol if fixed_rank else 0.9), tol > 1e-5
     while True:
         survey, L, trusted = region.search(program, L, multipliers.smoothing, monitor)
@@ -179,6 +183,8 @@ def _descend(
         objective = max(loss.charge.value(L) + loss.push, 1.0)
         multipliers.damping = min(DAMPING, abs(excess) / (2 * objective))
         settled = rounding + excess < (0.6 if loss.crowded else 0.9) * enough
+        if step < NEAR:  # then the tether only slows the growth of new directions
+            tether /= 3
         converged = len(gradients) <= STEPS
         multipliers.update(loss, converged and not settled and rounding > 0.4 * abs(excess))
         if settled or moved > room or monitor.time_left <= 0:

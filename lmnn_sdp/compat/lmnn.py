@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._validation import check_real
 from lmnn_sdp.api.lmnn import solve_lmnn
 
-from ._base import RowLearner, padded
+from ._base import RowLearner, padded, refined
 from ._inputs import labelled
 from ._starts import rank_of
 from .constraints import OLD
+
+# On more rows, a second solve is not cheap.
+FEW_ROWS = 2000
 
 
 @dataclass(repr=False, eq=False)
@@ -47,18 +52,20 @@ class LMNN(RowLearner):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """The label -1 marks a row as unlabelled."""
         X, y = self._rows_and(X, y)
-        X, self.labels_ = labelled(X, y)
+        X, codes = labelled(X, y)
         rank = rank_of(self.init, self.n_components, X.shape[1])
-        result = solve_lmnn(
+        solve = partial(
+            solve_lmnn,
             X,
             y if len(y) == len(X) else y[y != -1],  # for the names in its warnings
             n_neighbors=self._setting("k"),
             mu=1 - check_real("regularization", self.regularization, 0, 1, "(]"),
             n_components=rank if rank < X.shape[1] else None,
-            tol=check_real("convergence_tol", self.convergence_tol, 0, ends="()"),
             max_iter=self.max_iter,
             verbose=bool(self.verbose),
         )
+        result = solve(tol=check_real("convergence_tol", self.convergence_tol, 0, ends="()"))
+        result = refined(result, solve) if len(X) <= FEW_ROWS else result
         self._keep(result)
-        self.components_ = padded(result.L, rank)
+        self.components_, self.labels_ = padded(result.L, rank), np.unique(codes)
         return self

@@ -16,7 +16,7 @@ from lmnn_sdp.api.mmc import solve_mmc
 from lmnn_sdp.programs.mmc import UnboundedError
 from lmnn_sdp.result import Status
 
-from ._base import Learner, RowLearner
+from ._base import Learner, RowLearner, refined
 from ._classifiers import PairClassifier
 from ._starts import named_metric
 from .constraints import OLD
@@ -44,7 +44,7 @@ class _MMC(Learner):
             budget = check_real("diagonal_c", self.diagonal_c, 0, ends="()") / 2
         else:
             V = X[similar[:, 0]] - X[similar[:, 1]]
-            budget = BUDGET * max(np.vdot(V @ init, V), 0) or 1.0
+            budget = BUDGET * max(float(np.vdot(V @ init, V)), 0) or 1.0
         solve = partial(
             solve_mmc,
             X,
@@ -56,7 +56,7 @@ class _MMC(Learner):
             verbose=bool(self.verbose),
         )
         try:
-            result = solve()
+            result = refined(solve(), solve)
         except UnboundedError:
             result = solve(regularization=REGULARIZATION)
             warnings.warn(

@@ -103,7 +103,7 @@ def test_offset_and_duplicate_rows_do_no_harm():
 @pytest.mark.parametrize("n_landmarks", [None, 20])
 def test_rbf_kernel_separates_concentric_circles(n_landmarks):
     X, y = make_circles(900, noise=0.08, factor=0.5, random_state=0)
-    result = solve_kernel_lmnn(X[:200], y[:200], n_landmarks=n_landmarks)
+    result = solve_kernel_lmnn(X[:200], y[:200], n_landmarks=n_landmarks, tol=1e-5)
     assert result.status == "optimal"
     assert len(result.landmarks) == (n_landmarks or 200)
     # One output is enough only if the kernel has learned the radius.

@@ -5,7 +5,6 @@ import pytest
 from pairs_reference import all_pairs, blobs, confirm
 
 from lmnn_sdp import solve_pola
-from lmnn_sdp.geometry.pair_operator import DifferenceOperator, LaplacianOperator
 from lmnn_sdp.programs import pola, pola_tiles
 from lmnn_sdp.programs.pola_pairs import ListedHinges, Ramp, Terms
 from lmnn_sdp.programs.similarity import ClassPairs
@@ -103,16 +102,26 @@ def test_the_interior_point_finish_proves_separable_classes(monkeypatch):
     assert near.sum(axis=1).max() < result.threshold < far.sum(axis=1).min()
 
 
-def test_an_operator_of_low_rank_is_the_full_one_on_its_subspace():
-    random = np.random.default_rng(0)
-    X, pairs = random.normal(size=(9, 5)), random.integers(9, size=(50, 2))
-    M, weights = X.T @ X - 9, random.normal(size=50)
-    low, full = LaplacianOperator(X, pairs, 2), DifferenceOperator(X, pairs)
+def one_hot():
+    """Six codes of four levels, and five rows that each have a column to themselves."""
+    X, y = blobs(n=400, d=6, spread=0.5)
+    levels = np.eye(4)[np.digitize(X, [-0.7, 0, 0.7])].reshape(400, -1)
+    return np.hstack([levels, np.eye(400, 5)]), y
 
-    def projected(A):
-        A = A.copy()
-        A[2:, 2:] = np.trace(A[2:, 2:]) / 3 * np.eye(3)
-        return A
 
-    np.testing.assert_allclose(low.distances(M), full.distances(projected(M)), atol=1e-10)
-    np.testing.assert_allclose(low.scatter(weights), projected(full.scatter(weights)), atol=1e-10)
+@pytest.mark.parametrize(
+    ("X", "y"), [one_hot(), blobs(n=400, d=20, spread=0.3)], ids=["rare columns", "full rank"]
+)
+def test_a_sample_that_is_small_for_the_unknowns_grows(X, y, monkeypatch):
+    monkeypatch.setattr(pola, "HELD_PAIRS", 0)
+    result = solve_pola(X, y, max_iter=15)
+    assert result.status == "optimal"
+    confirm(result, X, y)
+
+
+def test_solvers_skip_dependent_columns_but_not_faint_ones():
+    X, y = one_hot()
+    X[:, -1] *= 1e-9
+    axes = pola.POLAProblem(X, ClassPairs(y)).axes
+    assert len(axes.variances) == 6 * 3 + 5
+    assert np.linalg.norm(axes.directions[-1]) == pytest.approx(1)

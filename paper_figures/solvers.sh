@@ -21,6 +21,6 @@ step --tier small --solvers auto scs clarabel
 # The shortest times are the least certain.
 step --tier small --data "$tables" --programs lmnn --solvers auto --repeats 3
 
-cp $runs/solvers* paper_figures/
+cp $runs/solvers.* $runs/solvers_{profile,gap}.png paper_figures/
 jupyter execute --inplace notebooks/6_solvers.ipynb
 cat paper_figures/solvers.md

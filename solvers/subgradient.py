@@ -6,6 +6,7 @@ leaves the weights mu x (triplet is active), and the best mix of the recent ones
 """
 
 from collections import deque
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -31,19 +32,20 @@ GROW, SHRINK = 1.01, 0.5
 # The first step's length, relative to M.
 FIRST_STEP = 0.1
 # The schedule alone ends in a standstill, where all minorants are alike and no mix improves on
-# them. The step then starts again at the length that promises this multiple of the gap.
-RESTART = 10.0
+# them. The step then starts again at the length that promises a multiple of the gap. No one
+# multiple suits all data, so they take turns.
+RESTARTS = (1, 3, 10, 30, 100)
 WIDEN = 0.1
 # A round gains nothing if it gains less than this share of the allowed gap.
 NO_GAIN = 0.1
 # Rounds in which neither the objective nor the bound gains before giving up.
-PATIENCE = 30
+PATIENCE = 100
 # The rounds whose steps are mixed, and the most entries that their minorants may hold.
 MIXED_ROUNDS, MIXED_ENTRIES = 20, 10_000_000
 # Mixes take about as long as the steps between them. A step counts as this many operations for
 # each triplet, plus the second number.
 TRIPLET_WORK, STEP_WORK = 200, 5_000_000
-# Between mixes, the share of the weights that each round replaces with its mean.
+# The share of the running mean of the weights that each round replaces.
 FORGET = 0.1
 
 
@@ -68,14 +70,15 @@ def refusal(program: Penalized) -> str | None:
 
 def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
     pairs: WorkingSet | None = None
-    weights: Floats = np.zeros(0)
+    mean: Floats = np.zeros(0)
+    best = mean
     charge, (parts, _, width) = program.charge, start.L.shape
     affordable = MIXED_ENTRIES // (STEPS_PER_SEARCH * parts * width**2)
     recent: deque[_Round] = deque(maxlen=int(np.clip(affordable, 1, MIXED_ROUNDS)))
     step, work, L, best_L, previous = 0.0, 0.0, start.L, start.L, np.inf
-    patience = Patience(PATIENCE, 1.0, NO_GAIN * monitor.tol)
+    patience, multiples = Patience(PATIENCE, 1.0, NO_GAIN * monitor.tol), cycle(RESTARTS)
     while True:
-        also = weighted(pairs, weights)
+        also = weighted(pairs, mean + best)
         for own in recent:
             also = own.pairs if also is None else also.joined(own.pairs)
         survey = program.survey(L, WIDEN, also=also, seconds=monitor.search_seconds)
@@ -91,31 +94,33 @@ def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
             L, step = best_L, step / 10  # the steps were far too long for the active set
             continue
         allowance, gap = monitor.tol * monitor.objective, monitor.objective - monitor.lower_bound
-        promise = RESTART * gap if 0 <= previous - survey.objective < NO_GAIN * allowance else 0.0
-        weights, pairs = moved(survey.working_set, pairs, weights), survey.working_set
+        at_rest = 0 <= previous - survey.objective < NO_GAIN * allowance
+        promise = next(multiples) * gap if at_rest else 0.0
+        mean, best = (moved(survey.working_set, pairs, own) for own in (mean, best))
+        pairs = survey.working_set
         L, step, last = _descend(pairs, charge, L, step, promise, monitor)
         previous, charge = survey.objective, charge.recentred(L, allowance)
         recent.append(last)
-        work += len(last.c) * (TRIPLET_WORK * weights.size + 20 * parts * width**3 + STEP_WORK)
+        work += len(last.c) * (TRIPLET_WORK * mean.size + 20 * parts * width**3 + STEP_WORK)
+        newest = last.weights(pairs, np.full(len(last.c), 1 / len(last.c)))
+        weights = mean = mean + (FORGET if mean.any() else 1) * (newest - mean)
         if work > mixing_work(STEPS_PER_SEARCH * len(recent), parts, width):
-            weights, work = _mixed(pairs, weights, recent, charge, L, allowance), 0.0
-        else:
-            mean = last.weights(pairs, np.full(len(last.c), 1 / len(last.c)))
-            weights += (FORGET if weights.any() else 1) * (mean - weights)
-        monitor.offer_dual(charge.dual(Weights(survey, weights)))
+            weights, work = _mixed(pairs, [mean, best], recent, charge, L, allowance), 0.0
+        if monitor.offer_dual(charge.dual(Weights(survey, weights))) >= monitor.lower_bound:
+            best = weights
 
 
 def _mixed(
     pairs: WorkingSet,
-    weights: Floats,
+    weights: list[Floats],
     recent: deque[_Round],
     charge: Charge,
     L: Floats,
     allowance: float,
 ) -> Floats:
     """The best mix of those `weights` and the recent steps', for the charge as it bends at L."""
-    c = np.concatenate([[weights.sum()], *(own.c for own in recent)])
-    G = np.concatenate([pairs.gram(weights)[None], *(own.G for own in recent)])
+    c = np.concatenate([[own.sum() for own in weights], *(own.c for own in recent)])
+    G = np.concatenate([list(map(pairs.gram, weights)), *(own.G for own in recent)])
     M, charge = L.mT @ L, charge.recentred(L, 0.0)
     bend = None if charge.cornered else charge.bend(L)
     B = np.zeros_like(M) if bend is None else bend[None]
@@ -125,8 +130,10 @@ def _mixed(
         blocks = [np.diagonal(A[..., 0, :, :], 0, -2, -1)[..., None, None] for A in blocks]
     S, price, B, guess = blocks
     shares = best_mix(Bundle(c, S, np.ones((1, len(c))), price, B), guess, allowance)[0]
-    first, *others = np.split(shares, np.cumsum([1, *(len(own.c) for own in recent)])[:-1])
-    mix = first * weights
+    first, *others = np.split(
+        shares, np.cumsum([len(weights), *(len(own.c) for own in recent)])[:-1]
+    )
+    mix = np.tensordot(first, weights, 1)
     for own, own_shares in zip(recent, others, strict=True):
         mix += own.weights(pairs, own_shares)
     return mix

@@ -103,7 +103,8 @@ def solve(program: Penalized, start: Start, monitor: Monitor) -> Status | None:
         recent.append(last)
         work += len(last.c) * (TRIPLET_WORK * mean.size + 20 * parts * width**3 + STEP_WORK)
         newest = last.weights(pairs, np.full(len(last.c), 1 / len(last.c)))
-        weights = mean = mean + (FORGET if mean.any() else 1) * (newest - mean)
+        mean = mean + (FORGET if mean.any() else 1) * (newest - mean)
+        weights: Floats = mean
         if work > mixing_work(STEPS_PER_SEARCH * len(recent), parts, width):
             weights, work = _mixed(pairs, [mean, best], recent, charge, L, allowance), 0.0
         if monitor.offer_dual(charge.dual(Weights(survey, weights))) >= monitor.lower_bound:

@@ -36,7 +36,12 @@ def test_shuffled_labels_give_chance(measure):
     assert found["3-NN"] == pytest.approx(50, abs=15) and found["kept unchanged"] == 100
 
 
-def test_an_estimator_goes_only_with_retrieval(measure, capsys):
+def test_another_classifier_stands_against_logistic_regression(measure):
+    found = measure("logistic", "--estimator", "LMNNClassifier")
+    assert found["LMNNClassifier()"] < 1 < found["3-NN"] and "MetricClassifier()" not in found
+
+
+def test_an_estimator_is_refused_where_it_has_no_place(measure, capsys):
     with pytest.raises(SystemExit):
         measure("flips", "--estimator", "RCA")
     assert "--estimator goes with" in capsys.readouterr().err

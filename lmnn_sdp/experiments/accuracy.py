@@ -84,9 +84,11 @@ def against_rivals(data: Split, seed: int) -> dict[str, float]:
     return _errors_and_times(models, data)
 
 
-def against_logistic(data: Split, seed: int) -> dict[str, float]:
+def against_logistic(
+    data: Split, seed: int, estimator: str = "MetricClassifier"
+) -> dict[str, float]:
     models = {
-        "MetricClassifier()": MetricClassifier(verbose=False),
+        f"{estimator}()": getattr(lmnn_sdp, estimator)(verbose=False),
         "logistic": GridSearchCV(LogisticRegression(max_iter=500), {"C": [1, 10, 100, 1000]}),
     }
     return _errors_and_times(models, data) | {"3-NN": _knn_error(data, np.asarray)}
@@ -98,13 +100,14 @@ def _knn_error(data: Split, transform: Callable[[Floats], Floats]) -> float:
 
 
 def _errors_and_times(models: dict[str, Any], data: Split) -> dict[str, float]:
+    """The first model is ours."""
     found = {}
     for name, model in models.items():
         start = process_time()
         model.fit(*data[:2])
         found[f"{name} seconds"] = process_time() - start
         found[name] = 1 - model.score(*data[2:])
-    return found | {"kept unchanged": models["MetricClassifier()"].unchanged_}
+    return found | {"kept unchanged": next(iter(models.values())).unchanged_}
 
 
 def retrieval(
@@ -162,12 +165,12 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--splits", type=int, default=5)
     parser.add_argument("--class-rows", type=int, help="training rows a class, at most")
     parser.add_argument("--shuffle", action="store_true", help="shuffle the training labels")
-    parser.add_argument("--estimator", help="in place of MCML, for retrieval and unseen-classes")
+    parser.add_argument("--estimator", help="in place of MCML, or for logistic of MetricClassifier")
     args = parser.parse_args(arguments)
     measure, rows = MEASUREMENTS[args.measurement], {}
     if args.estimator:
-        if args.measurement not in ("retrieval", "unseen-classes"):
-            parser.error("--estimator goes with retrieval or unseen-classes.")
+        if args.measurement not in ("logistic", "retrieval", "unseen-classes"):
+            parser.error("--estimator goes with logistic, retrieval or unseen-classes.")
         measure = partial(measure, estimator=args.estimator)
     with warnings.catch_warnings(action="once"):
         for name in args.data:

@@ -14,7 +14,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import lmnn_sdp
-from lmnn_sdp import MCML, MMC, POLA, RCA, MetricClassifier, TripletMetric, retrieval_scores
+from lmnn_sdp import (
+    MCML,
+    MMC,
+    POLA,
+    RCA,
+    KernelLMNN,
+    MetricClassifier,
+    TripletMetric,
+    retrieval_scores,
+)
 from lmnn_sdp.estimators import _picker, classifier
 
 NEW = [MetricClassifier, MCML, TripletMetric]
@@ -94,7 +103,7 @@ def test_a_smaller_map_retrieves_better(kind):
     assert retrieval_scores(model.transform(X_NEW), Y_NEW)["map@r"] > 0.9
 
 
-@pytest.mark.parametrize("name", ["LMNN", "MMC", "MCML"])
+@pytest.mark.parametrize("name", ["LMNN", "KernelLMNN", "MMC", "MCML"])
 def test_holding_out_classes_refuses_a_metric_that_serves_only_the_seen(name, tmp_path):
     labels = np.arange(72) % 9
     rows = 3 * np.eye(9)[labels] + 0.6 * np.random.default_rng(0).normal(size=(72, 9))
@@ -105,6 +114,32 @@ def test_holding_out_classes_refuses_a_metric_that_serves_only_the_seen(name, tm
     assert verified(model, rows, labels, tmp_path)
     model.components_ = model.components_ * np.arange(9)
     assert not verified(model, rows, labels, tmp_path)
+
+
+def test_a_kernel_that_does_harm_leaves_new_rows_as_they_are(tmp_path):
+    labels = np.arange(240) % 8
+    rows = 3 * np.eye(8)[labels] + 0.6 * np.random.default_rng(0).normal(size=(240, 8))
+    # Three landmarks give two coordinates, too few for eight classes.
+    with pytest.warns(UserWarning, match=KEPT):
+        model = KernelLMNN(n_landmarks=3, cv=2).fit(rows[:120], labels[:120])
+    assert model.result_.kernel == "linear" and "linear" in model.cv_results_["param_kernel"]
+    assert verified(model, rows[:120], labels[:120], tmp_path)
+    new = rows[120:]
+    for mapped in (
+        model.transform(new),
+        model.result_.coordinates(new) @ model.components_.T,
+        lmnn_sdp.load(tmp_path / "model.npz").transform(new),
+    ):
+        assert pdist(mapped) == pytest.approx(pdist(new))
+
+
+def test_a_kernel_whose_own_distance_is_better_is_kept():
+    rng, labels = np.random.default_rng(0), np.arange(72) % 9
+    directions = 3 * np.eye(9)[labels] + 0.6 * rng.normal(size=(72, 9))
+    rows = directions * np.exp(2 * rng.normal(size=(72, 1)))
+    with pytest.warns(UserWarning, match=KEPT):
+        model = KernelLMNN(kernel="cosine", validation="classes").fit(rows, labels)
+    assert pdist(model.transform(rows)) ** 2 == pytest.approx(2 * pdist(rows, "cosine"))
 
 
 def test_holding_out_classes_keeps_a_metric_that_serves_new_ones():
@@ -122,7 +157,7 @@ def test_holding_out_classes_keeps_a_metric_that_serves_new_ones():
     "model",
     [
         lmnn_sdp.LMNN(regularization=1, n_passes=2),
-        lmnn_sdp.KernelLMNN(regularization=1, n_passes=1, n_landmarks=10),
+        KernelLMNN(regularization=1, n_passes=1, n_landmarks=10),
         lmnn_sdp.MultiMetricLMNN(regularization=1, n_passes=1, pooling=0.5),
         MetricClassifier(loss="lmnn", regularization=1, cv=2),
         MCML(cv=2),

@@ -1,7 +1,7 @@
 """Regularization paths on each fold, solved only as far as a search asks, and the final solve."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -86,16 +86,8 @@ class Paths:
         starts = self._solved.get((0, *_family(setting)), {})
         return self._results(setting, None, [setting["regularization"]], starts)[0]
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Warns once of far rows, and lets Ctrl-C between solves hand back the last answer."""
-        try:
-            with derived_from(self.X):
-                yield
-        except KeyboardInterrupt as stop:
-            if isinstance(stop, Interrupted) or self._latest is None:
-                raise
-            raise Interrupted(self._latest) from None
+    def running(self) -> AbstractContextManager[None]:
+        return solving(self.X, lambda: self._latest)
 
     def _results(
         self, setting: Setting, fold: int | None, values: list[float], starts: dict[float, Any]
@@ -117,6 +109,18 @@ class Paths:
         results = path_in_units_of_x(solve, X, y, values, scale, **options)
         self._latest = results[0]
         return results
+
+
+@contextmanager
+def solving(X: Floats | None, latest: Callable[[], Any]) -> Iterator[None]:
+    """Warns once of far rows in X, and lets Ctrl-C between solves hand back the `latest` answer."""
+    try:
+        with derived_from(X):
+            yield
+    except KeyboardInterrupt as stop:
+        if isinstance(stop, Interrupted) or latest() is None:
+            raise
+        raise Interrupted(latest()) from None
 
 
 def path_in_units_of_x(

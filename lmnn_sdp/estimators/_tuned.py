@@ -58,12 +58,14 @@ class Tuned(MetricEstimator):
             return retrieval_errors(X, codes, groups, fold, L)
         return soft_errors(X, codes, fold, L, *vote)
 
-    def _loses_to_unchanged(self, search: Search, best: Setting, unchanged: Setting) -> bool:
+    def _loses_to_unchanged(
+        self, search: Search, best: Setting, unchanged: Setting, width: int
+    ) -> bool:
         """On rows it must clearly lose. On classes, where harm is the rule, it must clearly win."""
         if search.errors(unchanged) is None or search.errors(best) is None:
             return False
-        # Cut to fewer outputs, neither metric would be the one that was scored.
-        if getattr(self, "n_components", None) not in (None, self.n_features_in_):
+        # Cut to fewer outputs than its `width`, it would not be the metric that was scored.
+        if getattr(self, "n_components", None) not in (None, width):
             return False
         if self.validation == "classes":
             return not search.clearly_gains(best, unchanged)
@@ -80,7 +82,7 @@ class Tuned(MetricEstimator):
 
     def _choose(self, search: Search, name: str, values: Sequence[float]) -> float:
         best = search.least({name: value} for value in values)
-        self._record(search, self._loses_to_unchanged(search, best, UNCHANGED))
+        self._record(search, self._loses_to_unchanged(search, best, UNCHANGED, self.n_features_in_))
         return best[name]
 
 

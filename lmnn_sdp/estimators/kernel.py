@@ -10,8 +10,14 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import derived_from
-from lmnn_sdp.programs.kernel import Kernel, KernelResult, fit_in_time, hurried, target_space
+from lmnn_sdp._validation import MAX_FEATURES, derived_from
+from lmnn_sdp.programs.kernel import (
+    Kernel,
+    KernelResult,
+    fit_in_time,
+    hurried,
+    target_space,
+)
 from lmnn_sdp.result import Interrupted
 from lmnn_sdp.selection.folds import check_groups
 from lmnn_sdp.selection.trials import Clock
@@ -41,7 +47,10 @@ class KernelLMNN(MetricTransformer, TunedLMNN):
     components_ : ndarray of shape (n_components, n_coordinates)
         The map L on ``result_.coordinates(X)``. `get_mahalanobis_matrix` acts there too.
     result_ : KernelResult
-    regularization_, n_passes_, n_iter_, cv_results_, unchanged_
+    unchanged_ : bool
+        Whether nothing learned is applied. The metric is then Euclidean distance on X, and
+        `result_` is of the linear kernel, unless the kernel's own distance is clearly better.
+    regularization_, n_passes_, n_iter_, cv_results_
         As in `LMNN`.
 
     Examples
@@ -106,21 +115,27 @@ class KernelLMNN(MetricTransformer, TunedLMNN):
         n_components = self._check_n_components(coordinates.shape[1])
 
         def attach(linear: Any) -> KernelResult:
+            """To the map in use, which changes if the kernel is dropped."""
             return hurried(kernel_map._attach(linear)) if cut_short else kernel_map._attach(linear)
 
+        features = None if self.kernel == "precomputed" else rows
         try:
-            with derived_from(None if self.kernel == "precomputed" else rows):
-                linear, _, L = self._learn(
+            with derived_from(features):
+                plan = self._plan(
                     coordinates,
                     classes,
                     codes,
                     apart,
                     standardize=False,
                     strengths=[strength for strength in STRENGTHS if strength > 0],
-                    n_components=n_components if self.reduction == "optimize" else None,
                     target_space=target_space(kernel_map, rows, coordinates),
+                    before_kernel=features if rows.shape[1] <= MAX_FEATURES else None,
                     clock=clock,
                 )
+            if plan.drops_kernel:
+                kernel_map, cut_short, coordinates = kernel_map._linear(), False, rows
+                plan = plan.without_kernel(rows)
+            linear, _, L = self._learn(plan, n_components if self.reduction == "optimize" else None)
         except Interrupted as stop:
             raise Interrupted(attach(stop.result)) from None
         self.result_ = attach(linear)

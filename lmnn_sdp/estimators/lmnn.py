@@ -44,7 +44,7 @@ class _LinearLMNN(MetricTransformer, TunedLMNN):
                 "penalty='logdet' is infinite below full rank, so n_components needs "
                 "reduction='truncate'."
             )
-        self.result_, self.scale_, L = self._learn(
+        plan = self._plan(
             X,
             classes,
             codes,
@@ -52,13 +52,13 @@ class _LinearLMNN(MetricTransformer, TunedLMNN):
             class_weights=class_weights,
             standardize=self.standardize,
             strengths=strengths,
-            n_components=rank,
             charge={
                 "penalty": self.penalty,
                 "prior": choice.prior if choice.kind else None,
                 "diagonal": choice.diagonal,
             },
         )
+        self.result_, self.scale_, L = self._learn(plan, rank)
         self._set_components(L, X, choice.diagonal)
 
 

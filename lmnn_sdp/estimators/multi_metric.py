@@ -107,7 +107,7 @@ class MultiMetricLMNN(LMNNRules, TunedLMNN):
         self._check_rule()
         rows, classes, codes = self._check_training(X, y)
         apart = check_groups(groups, len(rows))
-        result, self.scale_, L = self._learn(
+        plan = self._plan(
             rows,
             classes,
             codes,
@@ -117,6 +117,7 @@ class MultiMetricLMNN(LMNNRules, TunedLMNN):
             poolings=open_values("pooling", self.pooling, POOLINGS, check_real, 0, 1, "[]"),
             partition=self._check_partition(len(rows)),
         )
+        result, self.scale_, L = self._learn(plan)
         self.result_, self.components_ = result, L
         if self.unchanged_:
             self.components_ = np.repeat(L[None], len(result.L), axis=0)

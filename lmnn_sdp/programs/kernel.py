@@ -89,6 +89,11 @@ class KernelMap:
             raise ValueError("The kernel gave NaN or infinity: rescale X or change its settings.")
         return values
 
+    def _linear(self) -> KernelMap:
+        """The linear kernel's map. Its features are the columns: exact, and nothing is squared."""
+        columns = np.eye(self.n_features)
+        return replace(self, kernel="linear", landmarks=columns, basis=columns)
+
     def _attach(self, linear: Any) -> KernelResult:
         """The result of linear LMNN on the coordinates, as a result that maps new rows."""
         parts = (linear, LMNNResult), (self, KernelMap)
@@ -137,21 +142,21 @@ def fit_kernel_map(
         raise ValueError(f"A precomputed kernel must be a square matrix, not of shape {X.shape}.")
     if gamma == "scale":
         gamma = 1 / (float(X.var(axis=0).sum()) or 1.0)
-    settings: dict[str, Any] = {
-        "kernel": kernel,
-        "gamma": None if gamma is None else check_real("gamma", gamma, 0, ends="()"),
-        "degree": check_real("degree", degree, 1),
-        "coef0": check_real("coef0", coef0, -np.inf, ends="()"),
-        "n_features": d,
-    }
+    blank = KernelMap(
+        kernel=kernel,
+        gamma=None if gamma is None else check_real("gamma", gamma, 0, ends="()"),
+        degree=check_real("degree", degree, 1),
+        coef0=check_real("coef0", coef0, -np.inf, ends="()"),
+        n_features=d,
+        landmarks=np.empty(0),
+        basis=np.empty(0),
+    )
     wanted = np.inf if n_landmarks is None else check_integer("n_landmarks", n_landmarks, 2)
     if kernel == "linear" and d <= min(wanted, MAX_FEATURES):
-        # The columns are this kernel's features: exact for any n, and nothing is squared.
-        return KernelMap(landmarks=np.eye(d), basis=np.eye(d), **settings)
+        return blank._linear()
     rows = _draw_landmarks(n, int(min(wanted, n)), d, random_state)
-    landmarks = rows if kernel == "precomputed" else X[rows]
-    K = KernelMap(landmarks=landmarks, basis=np.empty(0), **settings)._values(X[rows])
-    return KernelMap(landmarks=landmarks, basis=_principal_basis(K), **settings)
+    drawn = replace(blank, landmarks=rows if kernel == "precomputed" else X[rows])
+    return replace(drawn, basis=_principal_basis(drawn._values(X[rows])))
 
 
 def fit_in_time(

@@ -3,7 +3,6 @@
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
@@ -15,6 +14,7 @@ from scipy import sparse
 
 from lmnn_sdp._limits import GRACE_SECONDS
 from lmnn_sdp._threads import settle, single_threaded_blas
+from lmnn_sdp._validation import warn
 
 from .child import call_in_child
 
@@ -98,7 +98,7 @@ def _solve_in_child(problem: "cp.Problem", solver: str, accuracy: float, deadlin
     except TimeoutError:
         return None
     except ChildProcessError as error:
-        warnings.warn(f"Solver {solver!r} gave no answer: {error}.", RuntimeWarning, stacklevel=2)
+        warn(f"Solver {solver!r} gave no answer: {error}.", RuntimeWarning)
         return None
     except OSError:  # where no process can start, a late answer is better than none
         return _solve(*arguments)

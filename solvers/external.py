@@ -7,13 +7,13 @@ A file states the restriction's dual, whose variables are the weights a:
 """
 
 import time
-import warnings
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import warn
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.geometry.linalg import Svec
 from lmnn_sdp.programs.charge import Charge
@@ -67,7 +67,7 @@ def _solve_restriction(
         return None
     except ChildProcessError as error:
         message = f"Solver {monitor.solver!r} gave no answer: {error}."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(message, RuntimeWarning)
         return None
     if weights.shape != r.caps.shape or not np.isfinite(weights.sum() + Y.sum()):
         return None

@@ -3,7 +3,6 @@
 import argparse
 import hashlib
 import json
-import warnings
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import warn
 from lmnn_sdp.experiments import datasets
 from lmnn_sdp.io.tables.columns import ColumnOptions, choose_columns, extract, match_columns
 from lmnn_sdp.io.tables.encoding import Encoding, is_blank
@@ -127,13 +127,12 @@ def read_groups(data: Data, args: argparse.Namespace) -> Ints | None:
     names = as_categories(table.text(column)).loc[data.numbers]
     unnamed = is_missing(names).to_numpy(dtype=bool)
     if unnamed.any():
-        warnings.warn(
+        warn(
             f"Took each of the {unnamed.sum():,} rows with no value in {table.describe(column)} as "
-            f"a group of its own, first row {data.numbers[unnamed][0]}.",
-            stacklevel=1,
+            f"a group of its own, first row {data.numbers[unnamed][0]}."
         )
     if twins := find_twins(names[~unnamed]):
-        warnings.warn(f"{twins} count as two groups.", stacklevel=1)
+        warn(f"{twins} count as two groups.")
     codes = np.where(unnamed, -data.numbers, pd.factorize(names)[0])
     groups = pd.factorize(codes)[0]
     if not groups.any():
@@ -159,18 +158,16 @@ def read_matching(
     cells, labels = extract(table, schema, encoding.categorical, options, need_labels)
     for slot in encoding.categorical:
         if len(unseen := encoding.unseen(cells, slot)):
-            warnings.warn(
+            warn(
                 f"The model has not seen {some(unseen.unique().tolist(), 4)} in "
                 f"{table.describe(schema.features[slot])} ({len(unseen):,} of {len(cells):,} rows, "
-                f"first row {unseen.index[0]}): taken as none of its categories.",
-                stacklevel=1,
+                f"first row {unseen.index[0]}): taken as none of its categories."
             )
     data = Data(table, schema, cells, labels, encoding, test)
     if not need_labels and options.impute and (blanks := data.blanks):
-        warnings.warn(
+        warn(
             f"Filled {sum(blanks.values()):,} of the cells in {some([*blanks], 4)} from the "
-            "training rows, as they are empty or missing.",
-            stacklevel=1,
+            "training rows, as they are empty or missing."
         )
     return data
 

@@ -14,6 +14,7 @@ from sklearn.base import clone
 
 import lmnn_sdp
 from lmnn_sdp._types import Ints
+from lmnn_sdp._validation import warn
 from lmnn_sdp.io.tables.write import SUFFIXES, write_table
 
 from ._data import Data, read_groups, read_training
@@ -140,7 +141,7 @@ def _fit_folds(
         yield model, encoded, test
     # Said as they came, these would seem to be about the saved model.
     for message, count in complaints.items():
-        warnings.warn(f"In {count} of {len(plan.folds)} folds: {message}", stacklevel=1)
+        warn(f"In {count} of {len(plan.folds)} folds: {message}")
 
 
 def _estimator(args: argparse.Namespace, class_name: str, given: dict[str, Any]) -> Any:
@@ -158,7 +159,7 @@ def _estimator(args: argparse.Namespace, class_name: str, given: dict[str, Any])
         if args.method in ("kernel", "mcml") or "penalty" in given:
             settings["regularization"] = _PENALIZED
     elif not any(accepted.get(name) == "auto" for name in _AS_WRITTEN):
-        warnings.warn(f"--method {args.method} has no setting for --tune to choose.", stacklevel=1)
+        warn(f"--method {args.method} has no setting for --tune to choose.")
     return estimator.set_params(**{k: v for k, v in settings.items() if k in accepted} | given)
 
 

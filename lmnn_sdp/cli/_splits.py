@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from lmnn_sdp._types import Ints
+from lmnn_sdp._validation import warn
 
 from ._data import Data
 
@@ -48,7 +49,7 @@ def plan_splits(data: Data, groups: Ints | None, args: argparse.Namespace) -> Pl
     else:
         test = _share_of_classes(data.y, share, args.seed)
     if share > 0 and not test.any():
-        warnings.warn("The classes are too small to hold rows out: training on all.", stacklevel=1)
+        warn("The classes are too small to hold rows out: training on all.")
     return Plan(rows[~test], rows[test], [])
 
 

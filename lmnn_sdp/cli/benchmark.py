@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -203,6 +202,8 @@ def _data(args: argparse.Namespace) -> dict[str, Any] | None:
 
 
 def _folder(folder: Path, args: argparse.Namespace) -> dict[Path, Any]:
+    from lmnn_sdp._validation import warn
+
     tables = {}
     # Names that start with "~" are an office suite's locks.
     for path in sorted(folder.glob("[!.~]*")):
@@ -210,7 +211,7 @@ def _folder(folder: Path, args: argparse.Namespace) -> dict[Path, Any]:
             if path.is_file():
                 tables[path] = _table(path, args)
         except ValueError as error:
-            warnings.warn(f"{path} is left out: {error}", stacklevel=1)
+            warn(f"{path} is left out: {error}")
     if not tables:
         raise ValueError(f"{folder} holds no table that can be read.")
     return tables

@@ -20,11 +20,10 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import warnings
-
     import numpy as np
     import pandas as pd
 
+    from lmnn_sdp._validation import warn
     from lmnn_sdp.io.tables.write import write_table
 
     from ._data import read_matching, read_voters
@@ -35,13 +34,12 @@ def run(args: argparse.Namespace) -> None:
     training = read_voters(args, model)
     data, k = read_matching(args.data, args, model), args.n_neighbors or training.n_neighbors
     if k > (count := len(training.X)):
-        warnings.warn(f"There are only {count:,} training rows to list.", stacklevel=1)
+        warn(f"There are only {count:,} training rows to list.")
     if (numbers := training.numbers) is None:
         numbers = 1 + (model.training.rows if model.training else np.arange(count))
-        warnings.warn(
+        warn(
             f"{args.model} does not record where its rows were in a file, so 'neighbor_row' counts "
-            "the rows that were read, from 1 and without a header.",
-            stacklevel=1,
+            "the rows that were read, from 1 and without a header."
         )
     rows, squared = model.voters(training).nearest(data.X, k)
     columns = {

@@ -15,7 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_features, check_integer, check_width
+from lmnn_sdp._validation import check_features, check_integer, check_width, warn
 from lmnn_sdp.geometry.linalg import squared_norms, triangle
 from lmnn_sdp.result import Result
 
@@ -68,7 +68,7 @@ class Learner(BaseEstimator):
     def score_pairs(self, pairs: ArrayLike) -> Floats:
         """An old name of `pair_distance`."""
         distances = self.pair_distance(pairs)
-        warnings.warn("score_pairs is now called pair_distance.", FutureWarning, stacklevel=2)
+        warn("score_pairs is now called pair_distance.", FutureWarning)
         return distances
 
     def __post_init__(self) -> None:

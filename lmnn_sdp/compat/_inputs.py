@@ -1,6 +1,5 @@
 """Points, tuples and labels, given as they are or through a preprocessor."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_features, encode_labels
+from lmnn_sdp._validation import check_features, encode_labels, warn
 
 from .exceptions import PreprocessorError
 
@@ -130,10 +129,9 @@ def labelled(X: Floats, y: Any) -> tuple[Floats, Ints]:
     if (codes < 0).any() and codes.max() == 0:
         codes = codes + 1
     elif (known := codes >= 0).any() and not known.all():
-        warnings.warn(
+        warn(
             f"{np.sum(~known):,} rows have the label -1, and are left out as unlabelled. "
-            "If -1 is a class, give it another name.",
-            stacklevel=3,
+            "If -1 is a class, give it another name."
         )
         X, codes = X[known], codes[known]
     count_classes(codes)

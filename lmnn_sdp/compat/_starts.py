@@ -1,6 +1,5 @@
 """The matrices that `prior` and `init` name."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_map
+from lmnn_sdp._validation import check_map, warn
 from lmnn_sdp.api._penalty import PenaltyChoice
 
 from ._base import check_rank, padded
@@ -42,7 +41,7 @@ def named_metric(name: str, given: Any, X: Floats, random_state: Any, *tuples: I
             raise np.linalg.LinAlgError(
                 f"{fault} Use prior='identity', or reduce the features with PCA."
             )
-        warnings.warn(f"{fault} Its pseudo-inverse is used.", stacklevel=4)
+        warn(f"{fault} Its pseudo-inverse is used.")
     return L.T @ L
 
 

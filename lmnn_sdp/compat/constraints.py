@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from scipy.spatial.distance import cdist
 from sklearn.utils import check_random_state
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_features, check_integer
+from lmnn_sdp._validation import check_features, check_integer, warn
 from lmnn_sdp.geometry.rounding import BLOCK_ENTRIES
 
 from ._inputs import count_classes, read_labels
@@ -27,7 +26,7 @@ def renamed(old: str, given: Any, new: str, value: Any) -> Any:
     """The value of an argument with two names."""
     if isinstance(given, str) and given == OLD:
         return value
-    warnings.warn(f"{old} is now called {new}.", FutureWarning, stacklevel=5)
+    warn(f"{old} is now called {new}.", FutureWarning)
     return given
 
 
@@ -72,10 +71,9 @@ class Constraints:
             for has_one, partner in ((size > 1, classmate), (size < len(order), stranger))
         ]
         if (fewest := min(map(len, kinds))) < count:
-            warnings.warn(
+            warn(
                 f"Found {len(kinds[0]):,} similar and {len(kinds[1]):,} dissimilar pairs, fewer "
-                f"than n_constraints={count:,}.",
-                stacklevel=2,
+                f"than n_constraints={count:,}."
             )
         (a, b), (c, d) = (pairs[: fewest if same_length else None].T for pairs in kinds)
         return a, b, c, d
@@ -101,10 +99,9 @@ class Constraints:
                 axes = rows[:, None, None], mates[:, :, None], impostors[:, None]
                 triplets.append(np.stack(np.broadcast_arrays(*axes), axis=-1).reshape(-1, 3))
         if short:
-            warnings.warn(
+            warn(
                 f"Classes {short[:10]}{'...' * (len(short) > 10)} have too few rows, or too few "
-                f"outside them, for k_genuine={near} and k_impostor={far}, and get fewer.",
-                stacklevel=2,
+                f"outside them, for k_genuine={near} and k_impostor={far}, and get fewer."
             )
         return np.concatenate(triplets)
 

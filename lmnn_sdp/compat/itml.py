@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import euclidean_distances
 
 from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._validation import warn
 from lmnn_sdp.api.itml import solve_itml
 from lmnn_sdp.geometry.rounding import Centred
 
@@ -42,10 +42,9 @@ class _ITML(Learner):
         bounds = np.ravel(bounds).astype(np.float64)
         self.bounds_ = np.where(bounds == 0, LEAST_BOUND, bounds)
         if not (apart := (X[dissimilar[:, 0]] != X[dissimilar[:, 1]]).any(axis=1)).all():
-            warnings.warn(
+            warn(
                 f"{np.sum(~apart):,} of the dissimilar pairs join two equal points, which no "
-                "metric can part. They are left out.",
-                stacklevel=4,
+                "metric can part. They are left out."
             )
         result = solve_itml(
             X,

@@ -7,7 +7,6 @@ leaves them. And each eigenvalue is larger by 2.
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import FAR_OUT, check_integer, check_training_rows
+from lmnn_sdp._validation import FAR_OUT, check_integer, check_training_rows, warn
 from lmnn_sdp.geometry.linalg import squared_norms
 from lmnn_sdp.geometry.rounding import BLOCK_ENTRIES
 
@@ -53,7 +52,7 @@ class LFDA(RowLearner):
         rank, d = check_rank(self.n_components, X.shape[1]), X.shape[1]
         k = min(USUAL_K, d - 1) if self.k is None else check_integer("k", self.k, 0)
         if k >= d:
-            warnings.warn(f"k={k} is lowered to {d - 1}, as X has {d} features.", stacklevel=2)
+            warn(f"k={k} is lowered to {d - 1}, as X has {d} features.")
         values, L = _discriminants(X, codes, min(k, d - 1))
         if self.embedding_type == "weighted":
             L = np.sqrt(values)[:, None] * L

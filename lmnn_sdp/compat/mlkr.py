@@ -5,7 +5,6 @@ minimise  Σ_i (ŷ_i - y_i)²,  where ŷ_i is the mean of the other y_j, weighte
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from lmnn_sdp._types import Floats
-from lmnn_sdp._validation import check_integer, check_training_rows
+from lmnn_sdp._validation import check_integer, check_training_rows, warn
 from lmnn_sdp.geometry.linalg import squared_norms
 from lmnn_sdp.geometry.rounding import BLOCK_ENTRIES, Centred
 
@@ -60,7 +59,7 @@ class MLKR(RowLearner):
             options={"maxiter": check_integer("max_iter", self.max_iter, 1)},
         )
         if found.status == 1:
-            warnings.warn(f"MLKR reached max_iter={self.max_iter}.", ConvergenceWarning, 2)
+            warn(f"MLKR reached max_iter={self.max_iter}.", ConvergenceWarning)
         self.components_, self.n_iter_ = found.x.reshape(start.shape), found.nit
         return self
 

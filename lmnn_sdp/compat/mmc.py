@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_integer, check_real
+from lmnn_sdp._validation import check_integer, check_real, warn
 from lmnn_sdp.api.mmc import solve_mmc
 from lmnn_sdp.programs.mmc import UnboundedError
 from lmnn_sdp.result import Status
@@ -59,11 +58,10 @@ class _MMC(Learner):
             result = refined(solve(), solve)
         except UnboundedError:
             result = solve(regularization=REGULARIZATION)
-            warnings.warn(
+            warn(
                 "MMC has no optimum: dissimilar pairs differ in a direction in which no similar "
                 f"pair does. It was solved with regularization={REGULARIZATION}, a charge on the "
-                "trace. More similar pairs, or fewer features, would avoid that.",
-                stacklevel=4,
+                "trace. More similar pairs, or fewer features, would avoid that."
             )
         self._keep(result)
         L = np.diag(np.linalg.norm(result.L, axis=0)) if self.diagonal else self.components_

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_training_rows
+from lmnn_sdp._validation import check_training_rows, warn
 
 from ._base import RowLearner, check_rank, padded
 from ._inputs import read_labels
@@ -70,10 +69,9 @@ def _relevant(X: Floats, chunks: Ints, n_components: Any) -> Floats:
     if len(L) == 0:
         raise ValueError("No chunk has two different rows, so there is nothing to learn from.")
     if len(L) < d:
-        warnings.warn(
+        warn(
             f"The chunks vary in only {len(L)} of {d} dimensions, and the metric ignores the "
-            "others. Give more or larger chunks, or reduce the features with PCA.",
-            stacklevel=3,
+            "others. Give more or larger chunks, or reduce the features with PCA."
         )
     if rank < d:
         Z = (X - X.mean(axis=0)) @ L.T

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_integer, check_real
+from lmnn_sdp._validation import check_integer, check_real, warn
 from lmnn_sdp.api.scml import solve_scml
 
 from ._base import Learner, RowLearner
@@ -37,10 +36,9 @@ class _SCML(Learner):
             verbose=bool(self.verbose),
         )
         if result.status == "optimal" and not result.weights.any():
-            warnings.warn(
+            warn(
                 "Every weight is 0, so all distances are too: no direction of the basis gains as "
-                "much as beta. Lower beta, scale X up, or take a larger basis.",
-                stacklevel=3,
+                "much as beta. Lower beta, scale X up, or take a larger basis."
             )
         self._keep(result)
 

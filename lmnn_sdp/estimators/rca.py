@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lmnn_sdp._types import Floats, Ints
-from lmnn_sdp._validation import check_real, check_training_rows, check_width, encode_labels
+from lmnn_sdp._validation import check_real, check_training_rows, check_width, encode_labels, warn
 from lmnn_sdp.geometry.linalg import column_spread
 from lmnn_sdp.geometry.rounding import Centred
 from lmnn_sdp.geometry.scatter import ClassScatter
@@ -90,10 +89,9 @@ class RCA(MetricTransformer, Tuned):
             X, classes, codes = self._check_training(X, y)
             kept = np.ones(len(X), bool)
             if -1 in classes.tolist() and classes.tolist() != [-1, 1]:
-                warnings.warn(
+                warn(
                     "The label -1 is read as a class like any other. If it marks rows that are in "
-                    "no chunklet, pass these labels as chunks= instead of y.",
-                    stacklevel=2,
+                    "no chunklet, pass these labels as chunks= instead of y."
                 )
         elif y is None:
             X = self._check_rows(X, reset=True)

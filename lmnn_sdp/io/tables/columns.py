@@ -1,12 +1,11 @@
 """Which columns of a table are features, and which is the label."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from lmnn_sdp._validation import MAX_FEATURES
+from lmnn_sdp._validation import MAX_FEATURES, warn
 
 from .encoding import is_blank
 from .kinds import as_categories, find_categories, find_twins, holds_words, refuse_identifiers
@@ -121,14 +120,14 @@ def _match_positions(
     elif len(columns) == d + 1 and label is None and trained.label is None:
         label = _guess_label(table, columns)
         columns.remove(label)
-        warnings.warn(f"Took {table.describe(label)} as the label.", stacklevel=1)
+        warn(f"Took {table.describe(label)} as the label.")
     if len(columns) != d:
         raise ValueError(
             f"{table.source} has {len(columns)} feature columns, but the model has {d}. "
             "Name any other columns with --label and --ignore."
         )
     if trained.feature_names:
-        warnings.warn(f"{table.source} has no header: matched by position.", stacklevel=1)
+        warn(f"{table.source} has no header: matched by position.")
     return Schema(table.names, table.width, columns, label)
 
 
@@ -168,7 +167,7 @@ def _match_to_indices(
         label = named[0]
     elif label is None and len(columns) > d and not hidden:
         label = _guess_label(table, columns)
-        warnings.warn(f"Took {table.describe(label)} as the label.", stacklevel=1)
+        warn(f"Took {table.describe(label)} as the label.")
     columns = [c for c in columns if c != label]
     if len(columns) == d and d not in wanted:
         columns = [columns[place] for place in wanted]
@@ -222,7 +221,7 @@ def extract(
             f"{table.source}: row {number}, {table.describe(columns[slot])} is empty or missing. "
             f"Fill it in,{impute} or pass --drop-incomplete to leave out {count}."
         )
-    warnings.warn(f"Left out {count} as incomplete, first row {number}.", stacklevel=1)
+    warn(f"Left out {count} as incomplete, first row {number}.")
     return cells[complete], None if y is None else y[complete]
 
 
@@ -252,7 +251,7 @@ def _guess_label(table: Table, columns: list[int], mixed: bool = False) -> int:
         raise ValueError(f"{table.source}: no column looks like class labels. Pass --label.")
     if len(candidates) > 1:
         taken, other = map(table.describe, candidates[:2])
-        warnings.warn(f"Took {taken} as the label; if it is {other}, pass --label.", stacklevel=1)
+        warn(f"Took {taken} as the label; if it is {other}, pass --label.")
     return candidates[0]
 
 
@@ -280,4 +279,4 @@ def _check_labels(table: Table, label: int) -> None:
             f"({len(distinct):,} values in {len(text):,} rows). Pass --label."
         )
     if twins := find_twins(distinct):
-        warnings.warn(f"Labels {twins} count as two classes.", stacklevel=1)
+        warn(f"Labels {twins} count as two classes.")

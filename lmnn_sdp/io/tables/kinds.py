@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-import warnings
 
 import pandas as pd
+
+from lmnn_sdp._validation import warn
 
 from .numbers import is_boolean, is_missing, is_number
 from .table import ID_ROWS, TEXT, Table, as_text, folded
@@ -57,9 +58,7 @@ def find_categories(
         if column not in stated + kept:
             _refuse_other_text(table, column, text[text != ""])
         if twins := find_twins(text):
-            warnings.warn(
-                f"{twins} count as two categories of {table.describe(column)}.", stacklevel=1
-            )
+            warn(f"{twins} count as two categories of {table.describe(column)}.")
     return found
 
 
@@ -130,11 +129,10 @@ def warn_of_groups(table: Table, columns: list[int]) -> None:
         count, runs = text.nunique(), (text != text.shift(fill_value="")).sum()
         short_runs = runs == count > 2 * len(text) ** 0.5
         if count >= ID_ROWS and _repeats(text) and (short_runs or _GROUP_NAME.fullmatch(name)):
-            warnings.warn(
+            warn(
                 f"{table.describe(column).replace('c', 'C', 1)} has {count:,} values in "
                 f"{len(text):,} rows. If rows that share one belong together, the error reported "
-                f"is too low: pass --group {name!r}. If not, --keep {name!r} ends this warning.",
-                stacklevel=1,
+                f"is too low: pass --group {name!r}. If not, --keep {name!r} ends this warning."
             )
             return
 

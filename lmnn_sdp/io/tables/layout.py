@@ -1,11 +1,12 @@
 """Where the title, the header and the data are in a sheet of text cells."""
 
-import warnings
 from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from lmnn_sdp._validation import warn
 
 from .numbers import is_missing, is_number
 from .table import TEXT, Table, as_text, stored_numbers
@@ -34,10 +35,10 @@ def lay_out(source: str, cells: pd.DataFrame, header: bool | None, known: Known)
         first, last = cells.index[[0, titles - 1]]
         rows = f"row {first}" if titles == 1 else f"rows {first} to {last}"
         title = cells.iloc[0, filled[0].argmax()]
-        warnings.warn(f"Skipped {rows} as a title ({title[:40]!r}).", stacklevel=1)
+        warn(f"Skipped {rows} as a title ({title[:40]!r}).")
     used = filled[titles:].any(axis=0)
     if (np.diff(np.flatnonzero(used)) > 1).any():
-        warnings.warn("Skipped empty columns, which column numbers do not count.", stacklevel=1)
+        warn("Skipped empty columns, which column numbers do not count.")
     places = {column: place for place, column in enumerate(cells.columns[used])}
     stored = stored.filter(list(places)).rename(columns=places)
     cells = cells.iloc[titles:, used].rename(columns=places)

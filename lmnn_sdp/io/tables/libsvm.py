@@ -5,7 +5,6 @@ Columns are named by their indices as written, and the labels come last.
 
 import io
 import re
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count, islice
@@ -13,7 +12,7 @@ from itertools import count, islice
 import numpy as np
 import pandas as pd
 
-from lmnn_sdp._validation import MAX_DENSE_ENTRIES
+from lmnn_sdp._validation import MAX_DENSE_ENTRIES, warn
 
 from .table import ID_ROWS, Schema, Table, from_arrays, some
 
@@ -112,9 +111,7 @@ def match_indices(
             if not 0 <= index - shift - start < d and table.cells[column].any()
         ]
         if unknown:
-            warnings.warn(
-                f"Left out indices that the training file lacked: {some(unknown)}.", stacklevel=1
-            )
+            warn(f"Left out indices that the training file lacked: {some(unknown)}.")
     else:
         skipped = {int(table.name(c)) for c in left_out if c not in (None, table.label)}
         wanted = _by_position(table, trained, max(held, default=0), skipped)
@@ -173,10 +170,9 @@ def _shift(table: Table, trained: Schema, last: int, stated: bool) -> int:
                 "numbered from 0 or from 1. Fit again with --first-index 0 or --first-index 1."
             )
         shift = min(further, 0)
-        warnings.warn(
+        warn(
             f"Took the training file, which had no index 0, as numbered from {-shift}; if it is "
-            f"numbered from {1 + shift}, fit again with --first-index {1 + shift}.",
-            stacklevel=1,
+            f"numbered from {1 + shift}, fit again with --first-index {1 + shift}."
         )
         return shift
     ends = f"{source} ends at index {last} and the training file at {trained_last}"
@@ -186,9 +182,8 @@ def _shift(table: Table, trained: Schema, last: int, stated: bool) -> int:
             "Pass --first-index 0 or --first-index 1."
         )
     if further and further in {mine - its for mine in here for its in there}:
-        warnings.warn(
+        warn(
             f"{ends}. Took both as numbered alike; if they are not, pass --first-index to fit and "
-            "to this command.",
-            stacklevel=1,
+            "to this command."
         )
     return 0

@@ -1,12 +1,12 @@
 """Cells to numbers, with a decimal point or a decimal comma."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from lmnn_sdp._types import Floats
+from lmnn_sdp._validation import warn
 
 from .table import Table
 
@@ -91,9 +91,7 @@ def _parse(table: Table, column: int, decimal: str) -> pd.Series:
     if not valid.all():
         wrong = ~valid & ~is_missing(text)
         if not valid.any() and wrong.any() and is_boolean(text[wrong]).all():
-            warnings.warn(
-                f"Read true and false in {table.describe(column)} as 1 and 0.", stacklevel=1
-            )
+            warn(f"Read true and false in {table.describe(column)} as 1 and 0.")
             return (text.str.lower() == "true").astype(float).where(wrong)
         if wrong.any():
             raise ValueError(_not_a_number(table, column, wrong, decimal))
@@ -101,10 +99,9 @@ def _parse(table: Table, column: int, decimal: str) -> pd.Series:
     marks = f"[{_GROUP_MARKS[decimal]}]"
     grouped = text.str.contains(marks, na=False)
     if grouped.any():
-        warnings.warn(
+        warn(
             f"Read {text[grouped].iloc[0]!r} in {table.describe(column)} as having a thousands "
-            "separator.",
-            stacklevel=1,
+            "separator."
         )
         text = text.str.replace(marks, "", regex=True)
     return text.str.replace(_MINUS, "-").str.replace(",", ".").astype("float64[pyarrow]")

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle, infer_compression
+
+from lmnn_sdp._validation import warn
 
 from .layout import SAMPLE_ROWS, Known, lay_out
 from .libsvm import is_libsvm, read_libsvm
@@ -169,9 +170,7 @@ def _read_xlsx(path: Path, options: ReadOptions) -> pd.DataFrame:
         if len(sheets) > 1 and cells.shape[1] < (1 if options.one_column else 2):
             raise ValueError(f"sheet {sheet!r} has no table. Pass --sheet, one of {some(sheets)}.")
         if len(sheets) > 1 and options.sheet is None:
-            warnings.warn(
-                f"Read the first sheet of {some(sheets)}; --sheet picks another.", stacklevel=1
-            )
+            warn(f"Read the first sheet of {some(sheets)}; --sheet picks another.")
         return cells
 
 

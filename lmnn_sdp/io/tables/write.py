@@ -1,7 +1,6 @@
 """Tables out, in the format that the file's suffix names."""
 
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lmnn_sdp._atomic import atomic_path
+from lmnn_sdp._validation import warn
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".npz")
 _XLSX_ROWS = 1_048_575
@@ -36,10 +36,9 @@ def _write_text(frame: pd.DataFrame, path: Path | None, sep: str) -> None:
     texts = {*frame.columns, *frame.select_dtypes(exclude="number").to_numpy().ravel()}
     for text in sorted(map(str, texts)):
         if text.startswith(("=", "@")) or (text.startswith(("+", "-")) and _is_formula(text)):
-            warnings.warn(
+            warn(
                 f"{text!r} is written as typed, and a spreadsheet would run it as a formula. "
-                "For a spreadsheet, pass --output with an .xlsx file.",
-                stacklevel=1,
+                "For a spreadsheet, pass --output with an .xlsx file."
             )
             break
     frame.to_csv(path or sys.stdout, sep=sep, index=False, lineterminator="\n")

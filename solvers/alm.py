@@ -4,7 +4,7 @@ Far from the optimum it descends a smoothed loss, tethered to the point of the l
 L moves little it updates the multipliers, which become the dual weights, and sharpens the hinge.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,10 +24,9 @@ from .region import Region
 from .smoothed import SmoothedLoss
 from .start import Start
 
-# First width of the hinge's rounded corner, in units of the margin.
-SMOOTHING = 0.4
-# A start with multipliers is near the end, so it begins with a sharp corner and a slack tether.
-WARM_SMOOTHING, WARM_TETHER = 0.1, 0.003
+# First width of the hinge's rounded corner, in units of the margin. A start with multipliers is
+# near the end, so its corner is sharp.
+SMOOTHING, WARM_SMOOTHING = 0.4, 0.1
 # Nearly separable classes have weights far below their caps, for which that corner is too stiff. It
 # widens to this share of the caps over the weights, up to a limit.
 SOFTEN, SOFTEST = 0.1, 20.0
@@ -72,12 +71,7 @@ def solve(
     With `fixed_rank` the program is not convex: stop at a stationary point, and prove nothing.
     """
     tol, L, settled = max(goal, monitor.tol), start.L, False
-    region, multipliers = (
-        Region(program, start.counts, tol),
-        _Multipliers(program.charge, start.dual),
-    )
-    if start.dual is not None:
-        region.tether, multipliers.smoothing = WARM_TETHER, WARM_SMOOTHING
+    region, multipliers = Region(program, start, tol), _Multipliers(program.charge, start.dual)
     patience, single = Patience(rounds, 1 - monitor.tol if fixed_rank else 0.9), tol > 1e-5
     while True:
         survey, L, trusted = region.search(program, L, multipliers.smoothing, monitor)
@@ -113,7 +107,8 @@ class _Multipliers:
     """The centres of the last smoothed `loss`, the width of its corners, and the penalty's own."""
 
     def __init__(self, charge: Charge, dual: Any) -> None:
-        self.charge, self.smoothing, self.updated = charge, SMOOTHING, dual is not None
+        self.charge, self.updated = charge, dual is not None
+        self.smoothing = WARM_SMOOTHING if self.updated else SMOOTHING
         self.loss: SmoothedLoss | None = None
         self.pace, self.softened = np.inf, False
         self._dual, self._sharpened, self.damping = dual, False, DAMPING
@@ -140,6 +135,32 @@ class _Multipliers:
         loss.widths = self.smoothing * loss.softness
 
 
+class _Gap(NamedTuple):
+    """A working set's own gap has two sources: the rounded hinge, and S not being PSD.
+
+    `rounding` is what is left after the `gain` of scaling the metric by `multiple`.
+    """
+
+    rounding: float = np.inf
+    excess: float = np.inf
+    multiple: float = 1.0
+    gain: float = 0.0
+
+    @classmethod
+    def at(
+        cls, loss: SmoothedLoss, L: Floats, G: Floats, gradient: float | None, rescale: bool
+    ) -> Self:
+        """At a fixed rank there is no bound, and the norm of the `gradient` stands in."""
+        weight = loss.total_weight()
+        rounding = loss.push - weight + float(np.sum(L @ G * L))
+        if gradient is None:
+            excess = loss.charge.value(L) + loss.push - rounding - loss.charge.bound(weight, G)
+        else:
+            excess = gradient * float(np.linalg.norm(L)) / 2
+        multiple, gain = loss.best_multiple(L) if rescale else (1.0, 0.0)
+        return cls(rounding - gain, excess, multiple, gain)
+
+
 def _descend(
     multipliers: _Multipliers,
     loss: SmoothedLoss,
@@ -151,8 +172,7 @@ def _descend(
 ) -> tuple[Floats, bool]:
     """Work on one working set until it is stale, or *settled*: its own gap is small `enough`."""
     G, moved, scale, room = loss.gram(), 0.0, NEAR * AGAIN, FAR
-    S, settled = loss.charge.slope(L.mT @ L) - G, False
-    multiple, gain = 1.0, 0.0
+    S, gap, settled = loss.charge.slope(L.mT @ L) - G, _Gap(), False
     for _ in range(UPDATES):
         if multipliers.pace < scale / AGAIN and not loss.crowded:
             scale, room = multipliers.pace, min(room, moved + ROOM * multipliers.pace)
@@ -163,35 +183,27 @@ def _descend(
         )
         L, step, gradients = _minimise(loss, factor, tether, monitor)
         multipliers.pace = max(step, min(multipliers.pace, FAR) / 2)
+        before = loss.charge
+        multipliers.charge = loss.charge = before.recentred(L, 0 if fixed_rank else enough)
         if step > FAR:  # the next search will bring other pairs, and another G
-            multipliers.charge = loss.charge = loss.charge.recentred(L, 0 if fixed_rank else enough)
             if step < RECENTRE:
                 multipliers.update(loss, False)
             break
-        G, weight, moved = loss.gram(), loss.total_weight(), moved + step
-        S = loss.charge.slope(L.mT @ L) - G
-        multipliers.charge = loss.charge = loss.charge.recentred(L, 0 if fixed_rank else enough)
-        # The working set's gap has two sources: the rounded hinge, and S not being PSD.
-        rounding = loss.push - weight + float(np.sum(L @ G * L))
-        if fixed_rank:
-            excess = gradients[-1] * float(np.linalg.norm(L)) / 2
-        else:
-            excess = loss.charge.value(L) + loss.push - rounding - loss.charge.bound(weight, G)
-        if multipliers.softened:
-            multiple, gain = loss.best_multiple(L)
-            rounding -= gain
+        G, moved = loss.gram(), moved + step
+        S = before.slope(L.mT @ L) - G
+        gap = _Gap.at(loss, L, G, gradients[-1] if fixed_rank else None, multipliers.softened)
         objective = max(loss.charge.value(L) + loss.push, 1.0)
-        multipliers.damping = min(DAMPING, abs(excess) / (2 * objective))
-        settled = rounding + excess < (0.6 if loss.crowded else 0.9) * enough
+        multipliers.damping = min(DAMPING, abs(gap.excess) / (2 * objective))
+        settled = gap.rounding + gap.excess < (0.6 if loss.crowded else 0.9) * enough
         if step < NEAR:  # then the tether only slows the growth of new directions
             tether /= 3
-        converged = len(gradients) <= STEPS
-        multipliers.update(loss, converged and not settled and rounding > 0.4 * abs(excess))
+        sharpen = len(gradients) <= STEPS and gap.rounding > 0.4 * abs(gap.excess)
+        multipliers.update(loss, sharpen and not settled)
         if settled or moved > room or monitor.time_left <= 0:
             break
-    if settled and multiple > 1:
-        loss.push -= gain + (multiple - 1) * loss.charge.value(L)
-        L = L * np.sqrt(multiple)
+    if settled and gap.multiple > 1:
+        loss.push -= gap.gain + (gap.multiple - 1) * loss.charge.value(L)
+        L = L * np.sqrt(gap.multiple)
     loss.hand_back()
     if settled and not fixed_rank:
         L = trimmed(loss.charge, L, S, estimate_curvature(loss, L))

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from lmnn_sdp._types import Floats, Ints
+from lmnn_sdp._types import Floats
 from lmnn_sdp.core.monitor import Monitor
 from lmnn_sdp.losses.hinge import Survey
 from lmnn_sdp.losses.working_set import PairList
 from lmnn_sdp.programs.penalized import Penalized
+
+from .start import Start
 
 # How far beyond each perimeter a search collects: wider means fewer searches, dearer steps.
 WIDEN, WIDEST = 0.15, 2.0
@@ -16,8 +18,9 @@ WIDEN, WIDEST = 0.15, 2.0
 FEW, MANY = 4, 30
 # Beside the algebra of many wide metrics pairs cost little, so this many an entry are few too.
 FEW_PER_ENTRY = 0.05
-# First weight of the tether |L - L at the last search|^2, relative to the pull term.
-TETHER = 0.2
+# First weight of the tether |L - L at the last search|^2, relative to the pull term. A start
+# with multipliers is near the end, so its tether is slack.
+TETHER, WARM_TETHER = 0.2, 0.003
 # A relative rise in the objective above which a round is undone.
 SETBACK = 0.02
 
@@ -25,12 +28,12 @@ SETBACK = 0.02
 class Region:
     """Set `promised` to the objective that the working set foresees, before the next `search`."""
 
-    def __init__(self, program: Penalized, counts: Ints | None, tol: float) -> None:
-        self.tether, self.promised = TETHER, np.inf
+    def __init__(self, program: Penalized, start: Start, tol: float) -> None:
+        self.tether, self.promised = TETHER if start.dual is None else WARM_TETHER, np.inf
         parts, _, width = program.frame.W.shape
         self._few = max(FEW, FEW_PER_ENTRY * parts * width**2 / len(program.loss.centred))
         self._many = self._few * MANY / FEW
-        self._tol, self._counts = tol, counts
+        self._tol, self._counts = tol, start.counts
         self._widen = WIDEST if self._few > MANY else WIDEN
         self._guards: PairList | None = None
         self._last: tuple[Survey, Floats] | None = None

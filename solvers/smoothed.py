@@ -72,9 +72,7 @@ class SmoothedLoss:
 
         Where classes are nearly separable, a little more scale clears many small violations.
         """
-        slacks = self.set.slacks(self.set.points.mapped(L))
-        caps = np.broadcast_to(self.set.limits, slacks.shape)[slacks > 0]
-        leads, price = 1 - slacks[slacks > 0], self.charge.value(L)
+        (leads, caps), price = self.set.active(L), self.charge.value(L)
         if self._correction is not None:
             price -= float(np.vdot(L @ self._correction, L))
         multiple = min(max(least_multiple(leads, caps, price), 1.0), LARGEST_MULTIPLE)
@@ -85,7 +83,8 @@ class SmoothedLoss:
         """At the last point L, with its G: the pairs within `band` x their margin of a corner."""
         pairs, dtype = self.set, self.weights.dtype
         Z = pairs.points.mapped(L.astype(dtype))
-        slacks, reach = pairs.slacks(Z), band * pairs.margins(Z).max(axis=1).take(pairs.anchors)
+        margins = pairs.margins(Z)
+        slacks, reach = pairs.slacks(Z, margins), band * margins.max(axis=1).take(pairs.anchors)
         gaps, top = np.full(len(pairs), np.inf, slacks.dtype), pairs.limits[:, 0].astype(dtype)
         for slack, centre in zip(slacks.T, self.centres.T, strict=True):
             np.minimum(gaps, np.abs(slack) * (centre == top * (slack > 0)), out=gaps)

@@ -82,10 +82,8 @@ class LMNNLoss(HingeLoss):
         for _ in range(SEARCHES if multiple else 0):
             multiple /= SHORT
             survey = self.survey(frame, np.sqrt(multiple) * identity)
-            pairs = survey.working_set
-            slacks = pairs.slacks(pairs.points.mapped(survey.maps))
-            caps = np.broadcast_to(pairs.limits * survey.strides[pairs.anchors, None], slacks.shape)
-            if best := least_multiple((1 - slacks[slacks > 0]) / multiple, caps[slacks > 0], price):
+            leads, caps = survey.working_set.active(survey.maps, survey.strides)
+            if best := least_multiple(leads / multiple, caps, price):
                 return best
             multiple /= SHORT**2
         return multiple

@@ -109,11 +109,17 @@ class WorkingSet(PairList):
         distances = pair_distances(Z, Z, a, b, self.compiled).reshape(self.valid.shape)
         return np.where(self.valid, 1 + distances, -np.inf)
 
-    def slacks(self, Z: Floats) -> Floats:
+    def slacks(self, Z: Floats, margins: Floats | None = None) -> Floats:
         """1 + D(i, j) - D(i, l): positive where a triplet is active."""
-        slacks = self.margins(Z).take(self.anchors, axis=0)
+        slacks = (self.margins(Z) if margins is None else margins).take(self.anchors, axis=0)
         slacks -= pair_distances(Z, Z, *self.far, self.compiled)[:, None]
         return slacks
+
+    def active(self, L: Floats, strides: Ints | None = None) -> tuple[Floats, Floats]:
+        """Each active triplet's lead D(i, l) - D(i, j), and its cap times its anchor's stride."""
+        slacks = self.slacks(self.points.mapped(L))
+        caps = self.limits if strides is None else self.limits * strides[self.anchors, None]
+        return 1 - slacks[slacks > 0], np.broadcast_to(caps, slacks.shape)[slacks > 0]
 
     def worst_outside(self, other: PairList, L: Floats) -> PairList:
         """Each row's nearest impostor under L, of those that are active and not in `other`."""

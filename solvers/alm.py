@@ -78,6 +78,9 @@ def solve(
         centres, given = multipliers.moved_to(program, survey)
         if (survey.crowded or given) and not fixed_rank:
             monitor.offer_dual(multipliers.charge.dual(Weights(survey, centres)))
+        elif not (monitor.history or fixed_rank or program.charge.folded):
+            # A strong penalty leaves the start all but optimal, and its subgradient proves that.
+            monitor.offer_dual(multipliers.charge.dual(Weights(survey, _subgradient(survey, L))))
         monitor.record()
         if monitor.done or monitor.gap <= goal:
             return None
@@ -101,6 +104,11 @@ def solve(
         if monitor.done:
             monitor.record()
             return None
+
+
+def _subgradient(survey: Survey, L: Floats) -> Floats:
+    pairs = survey.working_set
+    return pairs.limits * (pairs.slacks(pairs.points.mapped(L)) > 0)
 
 
 class _Multipliers:

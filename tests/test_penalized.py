@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import awkward
 import cvxpy as cp
+import exact_penalized
 import numpy as np
 import penalized_reference as reference
 import pytest
@@ -49,6 +50,24 @@ def test_the_optimum_is_that_of_a_generic_solver(loss, penalty, diagonal):
     assert_optimal(loss, result)
     assert result.penalty.name == penalty and result.diagonal == diagonal
     assert not diagonal or np.array_equal(result.M, np.diag(np.diag(result.M)))
+
+
+@each_loss
+def test_an_overwhelming_penalty_is_proved_at_its_prior_without_a_step(loss):
+    rows = np.c_[X, 0.3 * np.random.default_rng(0).normal(size=(len(X), 60))]
+    result = solve(loss, rows, penalty="frobenius", regularization=1e12, max_iter=0, tol=1e-6)
+    assert result.status == "optimal"
+    assert pytest.approx(result.penalty.prior, abs=1e-9 * result.M.max()) == result.M
+    assert result.objective == pytest.approx(reference.objective(rows, given(loss), result))
+
+
+@each_loss
+@each_cone
+@pytest.mark.parametrize("strength", [1e3, 1e8, 1e14])
+def test_the_bound_under_a_strong_penalty_holds_to_a_hundred_digits(loss, diagonal, strength):
+    result = solve(loss, penalty="frobenius", regularization=strength, diagonal=diagonal, tol=1e-6)
+    assert result.status == "optimal" and exact_penalized.proves(X, y, result, result.lower_bound)
+    assert not exact_penalized.proves(X, y, result, 1.00001 * result.lower_bound)
 
 
 @each_loss

@@ -26,11 +26,18 @@ class Frobenius:
         return self.weight * (M - self.prior)
 
     def bound(self, c: float, S: Floats) -> float:
-        """The least value is at the PSD part of prior - S / weight."""
+        """The least value is at the PSD part of prior - S / weight.
+
+        Under a great weight, that formula cancels to noise. The least value over all matrices is
+        then as good, and does not cancel.
+        """
         root = np.sqrt(self.weight)
-        size = np.sum((root * self.prior) ** 2)
-        kept = eigenvalues_at_least(S / root - root * self.prior).clip(max=0)
-        return float(c + (size * (1 - gamma(8 * len(S))) - kept @ kept) / 2)
+        P, G = root * self.prior, S / root
+        kept = eigenvalues_at_least(G - P).clip(max=0)
+        within = (np.sum(P**2) * (1 - gamma(8 * len(S))) - kept @ kept) / 2
+        with np.errstate(over="ignore", invalid="ignore"):
+            room = gamma(S.size) * np.sum(np.abs(G) * (np.abs(P) + np.abs(G)))
+            return float(c + np.fmax(within, np.sum(G * (P - G / 2)) - room))
 
     def expression(self, M: Any) -> Any:
         import cvxpy as cp

@@ -107,7 +107,11 @@ class _Steps:
         return step
 
     def _length(self, levels: Floats, change: Floats, width: Floats, price: float) -> float:
-        """The best in [0, 1]."""
+        """The best in [0, 1], to the last digits.
+
+        It often lies just inside a steep triplet's band. Stopping short would hide that triplet
+        from the next step, which would run into it again.
+        """
         fall = change / width
 
         def slope(length: float) -> float:
@@ -115,4 +119,4 @@ class _Steps:
 
         if slope(0.0) >= 0:
             return 0.0
-        return 1.0 if slope(1.0) <= 0 else brentq(slope, 0, 1, xtol=1e-30, rtol=1e-3, disp=False)
+        return 1.0 if slope(1.0) <= 0 else brentq(slope, 0, 1, xtol=1e-30, rtol=1e-14, disp=False)

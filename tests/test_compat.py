@@ -332,10 +332,11 @@ def test_a_sentinel_is_named(name):
 
 
 @pytest.mark.filterwarnings("ignore:X's row")
-def test_scml_with_one_sentinel_in_two_classes():
+@pytest.mark.parametrize("seed", range(6))
+def test_scml_with_one_sentinel_in_two_classes(seed):
     rows, labels = load_iris(return_X_y=True)
     rows[[0, 70], 1] = 9999999
-    assert make("SCML_Supervised").fit(rows, labels).result_.status == "optimal"
+    assert compat.SCML_Supervised(random_state=seed).fit(rows, labels).result_.status == "optimal"
 
 
 @pytest.mark.filterwarnings("ignore:MMC has no optimum")
